@@ -7,19 +7,15 @@ import pytest
 
 import midge
 from midge import Quantization
-from midge.export.emulation import BOARDS
 from midge.export.generate import generate
 from tests.ops.test_control import assign, read
 from tests.support import layers, needs, oracles
-from tests.support.devices import CORES, every_core, need_tools
+from tests.support.devices import every_target, need_tools
 from tests.support.engines import SANITIZERS, STRICT_C, prepared, run_on_host
 from tests.support.exports import DEMO_MODEL, call, run_firmware
 from tests.support.harness import sample_inputs
 from tests.support.networks import network_case
 
-every_target = pytest.mark.parametrize(
-    "target", ["c99", *(pytest.param(core, marks=pytest.mark.emulated) for core in CORES)]
-)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
@@ -179,58 +175,3 @@ def test_a_tensors_name_stays_in_its_comment(tmp_path, text):
     assert "OOPS" not in call("gcc", *STRICT_C, "-E", *sources)
 
 
-def assembly(target, source):
-    board = BOARDS[need_tools(target)]
-    flags = [*board.flags.split(), "-ffreestanding", "-O2", "-S", "-o", "-"]
-    return call(board.compiler.program, *flags, source)
-
-
-@every_target
-def test_hooks_cost_nothing_when_off(tmp_path, target):
-    midge.export_c(DEMO_MODEL, tmp_path, target=target)
-    source = tmp_path / "model.c"
-    with_hooks = assembly(target, source)
-    text, count = re.subn(r"(?m)^ +MODEL_LAYER_(BEGIN|END)\(\d+\);$", "", source.read_text())
-    source.write_text(text)
-    assert count >= 6
-    assert assembly(target, source) == with_hooks
-
-
-COUNTING_MAIN = """
-    #include "board.h"
-    #include "model_cycles.h"
-    uint32_t model_cycles[MODEL_LAYER_COUNT];
-    static uint8_t arena[MODEL_ARENA_BYTES] __attribute__((aligned(16)));
-    int main(void) {
-        model_cycles_start();
-        const int status = model_init(arena) | model_invoke(arena) | model_invoke(arena);
-        midge_write(midge_open("out", 1), model_cycles, sizeof model_cycles);
-        return status;
-    }"""
-
-
-def cycles(core, folder, shift, *defines):
-    midge.export_c(DEMO_MODEL, folder, target=core)
-    defines = ['MODEL_HOOKS="model_cycles.h"', *defines]
-    return np.frombuffer(run_firmware(core, folder, COUNTING_MAIN, defines, shift), np.uint32)
-
-
-@every_core
-def test_the_ready_clock_follows_the_instruction_counts(core, tmp_path):
-    counted = cycles(core, tmp_path, 5)
-    if core in ("cortex-m4", "cortex-m55"):  # QEMU has no DWT, so its counter stands still
-        assert not counted.any()
-        counted = cycles(core, tmp_path, 5, "MODEL_CLOCK()=({ uint32_t midge_clock(void); midge_clock(); })")
-    instructions = np.array([layer.instructions for layer in midge.profile(DEMO_MODEL, target=core).layers])
-    np.testing.assert_allclose(counted / counted.sum(), instructions / instructions.sum(), atol=0.02)
-
-
-@pytest.mark.emulated
-def test_a_layer_too_long_for_systick_says_so(tmp_path):
-    b, rng = midge.GraphBuilder(), np.random.default_rng(0)
-    wide = layers.conv(b, rng, layers.feed(b, rng, (1, 16, 16, 16)), 16)
-    midge.export_c(b.build(layers.pool(b, wide, "MAX_POOL_2D")), tmp_path, target="cortex-m0")
-    written = run_firmware("cortex-m0", tmp_path, COUNTING_MAIN, ['MODEL_HOOKS="model_cycles.h"'], shift=10)
-    long, short = np.frombuffer(written, np.uint32)
-    assert long == 2**32 - 1
-    assert 0 < short < 2**24

@@ -1,11 +1,20 @@
+import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import midge
-from tests.support import layers, needs
+from midge.export.emulation import Build, Emulator
+from midge.export.generate import generate
+from midge.export.packaging import packaged_files
+from tests.support import needs
+from tests.support.devices import need_tools
+from tests.support.engines import prepared
 from tests.support.exports import DEMO_MODEL, call, contents
-from tests.support.harness import Case
+from tests.support.harness import sample_inputs
 
 MAIN = """
     #include "shapes.h"
@@ -58,6 +67,17 @@ def test_cmake_builds_a_program_with_the_package(tmp_path, package):
     call(build(tmp_path / "with space", package))
 
 
+@pytest.mark.parametrize("package", PROJECTS)
+def test_the_kernels_are_optimised_whatever_the_projects_level(tmp_path, package):
+    build(tmp_path, package, "-DCMAKE_C_FLAGS=-Og -ffast-math", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    commands = json.loads((tmp_path / "build" / "compile_commands.json").read_text())
+    last_flags = {
+        Path(each["file"]).name: re.findall(r" (-O\w+|-f[no-]*fast-math)", each["command"])[-2:] for each in commands
+    }
+    assert last_flags["shapes.c"] == ["-O2", "-fno-fast-math"]
+    assert last_flags["main.c"] == ["-Og", "-ffast-math"]
+
+
 @pytest.mark.emulated
 def test_cmake_cross_builds_the_library(tmp_path):
     settings = {
@@ -78,26 +98,59 @@ def test_a_zephyr_module_names_files_that_it_has(tmp_path):
     assert "\nconfig MIDGE_SHAPES\n" in (tmp_path / settings["kconfig:"]).read_text()
 
 
+# Debian has no Arduino platform for a 32-bit core, so this stands for one.
+_ARDUINO_GCC = "arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -Os --specs=nosys.specs"
+ARDUINO_PLATFORM = {
+    "boards.txt": "board.name=Board\nboard.build.core=core\nboard.build.board=BOARD",
+    "platform.txt": f"""name=Stand-in\nversion=1.0.0
+recipe.c.o.pattern={_ARDUINO_GCC} -c {{includes}} "{{source_file}}" -o "{{object_file}}"
+recipe.cpp.o.pattern={_ARDUINO_GCC} -c -fno-exceptions {{includes}} "{{source_file}}" -o "{{object_file}}"
+recipe.preproc.macros={_ARDUINO_GCC} -x c++ -E -CC {{includes}} "{{source_file}}" -o "{{preprocessed_file_path}}"
+recipe.ar.pattern=arm-none-eabi-ar rcs "{{archive_file_path}}" "{{object_file}}"
+recipe.c.combine.pattern={_ARDUINO_GCC} {{object_files}} "{{build.path}}/{{archive_file}}" -o "{{build.path}}/elf"
+""",
+    "cores/core/Arduino.h": """#include <string.h>
+        struct Port { void begin(long) {} template <class T> void print(T) {} template <class T> void println(T) {} };
+        extern Port Serial;
+        inline unsigned long micros() { return 0; }
+        inline void delay(int) {}""",
+    "cores/core/main.cpp": """#include "Arduino.h"
+        Port Serial; void setup(), loop(); int main() { setup(); loop(); }""",
+}
+
+
 @pytest.mark.emulated
 def test_arduino_builds_the_librarys_example(tmp_path):
-    tiny = Case(
-        "tiny", lambda b, rng: layers.softmax(b, layers.dense(b, rng, layers.feed(b, rng, (1, 16)), 4))
-    )
-    library = tmp_path / "libraries" / "tiny"
-    midge.export_c(tiny.model(), library, name="tiny", package="arduino")
+    library, recipes = tmp_path / "libraries" / "shapes", "/usr/share/arduino-builder"
+    midge.export_c(DEMO_MODEL, library, name="shapes", target=need_tools("cortex-m4"), package="arduino")
+    for name, text in ARDUINO_PLATFORM.items():
+        (path := tmp_path / "hardware" / "stand" / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
     (tmp_path / "build").mkdir()
-    arduino, recipes = Path("/usr/share/arduino"), Path("/usr/share/arduino-builder")
     options = {
-        "hardware": arduino / "hardware",
+        "hardware": tmp_path / "hardware",
         "tools": recipes,
         "libraries": library.parent,
-        "fqbn": "arduino:avr:mega:cpu=atmega2560",
-        "prefs": "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__",  # which Debian's core misses
+        "fqbn": "stand:in:board",
         "build-path": tmp_path / "build",
     }
     flags = [f"-{key}={value}" for key, value in options.items()]
     call("arduino-builder", *flags, f"-hardware={recipes}", library / "examples/invoke/invoke.ino")
-    assert (tmp_path / "build" / "invoke.ino.hex").stat().st_size > 0
+    assert " T shapes_invoke\n" in call("arm-none-eabi-nm", tmp_path / "build" / "elf")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("target", ["cortex-m0", "rv32imc"])
+@pytest.mark.parametrize("level", ["-Os", "-Og", "-O0"])
+def test_the_arduino_library_is_about_as_quick_as_a_release_build_at_a_sketchs_level(target, level):
+    def instructions(export, build):
+        with Emulator.of(export, build=build) as emulator:
+            return sum(emulator.count_instructions(inputs))
+
+    export = generate(prepared(DEMO_MODEL), target=need_tools(target))
+    inputs = sample_inputs(DEMO_MODEL.read_bytes(), np.random.default_rng(0))[0]
+    library = replace(export, files=export.files | {"model.c": packaged_files(export, "arduino")["src/model.c"]})
+    assert instructions(library, Build((level,))) <= 1.05 * instructions(export, Build(("-O2",)))
 
 
 def test_changing_the_package_leaves_nothing_of_the_old_one(tmp_path):

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import midge
 from midge.cli import main
 from midge.export.emulation import Emulator
-from midge.export.generate import STACK_ALLOWANCE, generate
+from midge.export.generate import generate
 from midge.passes import Stretch, is_row_wise, readers_of
 from midge.steps import Workspace, run
 from tests.support import layers, networks
@@ -81,12 +81,12 @@ def test_a_budget_takes_no_more_bands_than_it_needs(tmp_path):
         return midge.export_c(BOTTLENECK.model(), tmp_path, target="cortex-m4", **options)
 
     plain, least = export(), export(optimize="ram")
-    assert export(ram=plain.arena_bytes + STACK_ALLOWANCE).bands is None
-    budget = (plain.arena_bytes + least.arena_bytes) // 2 + STACK_ALLOWANCE
+    assert export(ram=plain.arena_bytes + plain.stack_bytes).bands is None
+    budget = (plain.arena_bytes + least.arena_bytes) // 2 + plain.stack_bytes
     fitted = export(ram=budget)
-    assert fitted.arena_bytes == plain.arena_bytes - fitted.bands.saved_bytes <= budget - STACK_ALLOWANCE
+    assert fitted.arena_bytes == plain.arena_bytes - fitted.bands.saved_bytes <= budget - fitted.stack_bytes
     assert 0 < fitted.bands.extra_calls < least.bands.extra_calls
-    assert export(ram=least.arena_bytes + STACK_ALLOWANCE).arena_bytes <= least.arena_bytes
+    assert export(ram=least.arena_bytes + least.stack_bytes).arena_bytes <= least.arena_bytes
 
 
 @pytest.mark.slow
@@ -100,5 +100,5 @@ def test_the_commands_say_what_bands_save_and_refuse_a_budget_out_of_reach(tmp_p
     assert not (tmp_path / "out").exists()
     assert "run in bands of rows" in command("export", "-o", tmp_path / "out", "--optimize", "ram").output
     least = json.loads(command("check", "--estimate", "--optimize", "ram", "--json").output)["arena_bytes"]
-    over = command("check", "--estimate", "--ram", "2K")
-    assert over.exit_code == 1 and f"--optimize ram brings the arena down to {least:,} bytes" in over.output
+    over = command("check", "--estimate", "--ram", "2K", "--json")
+    assert over.exit_code == 1 and json.loads(over.output)["banded_arena_bytes"] <= least

@@ -27,6 +27,11 @@ def emulated(target, model, runs, **options):
 DEVICES = {core: partial(emulated, core) for core in CORES}
 
 
+every_target = pytest.mark.parametrize(
+    "target", ["c99", *(pytest.param(core, marks=pytest.mark.emulated) for core in CORES)]
+)
+
+
 def every_core(test):
     """Marks a `test(core)`, which gets each target's name."""
     return pytest.mark.emulated(pytest.mark.parametrize("core", CORES)(test))

@@ -68,33 +68,34 @@ def host_c(model, runs, **options):
     return run_on_host(generate(prepared(model, **options)), runs)
 
 
-def run_on_host(export, runs, compiler="gcc", flags=("-O1", *SANITIZERS), extra_files=None):
-    """Build an export named "model" for this machine, with every warning on, and run it."""
-    main = export.compiled.program.main
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for file, text in (export.files | (extra_files or {})).items():
-            (folder / file).write_text(text)
-        sizes = [
-            f"-D{role}_SIZES=" + "".join(f"{tensor.nbytes}," for tensor in tensors) + "0"
-            for role, tensors in (("INPUT", main.inputs), ("OUTPUT", main.outputs))
-        ]
-        sources = [*folder.glob("*.c"), Path(__file__).with_name("host_main.c")]
-        command = [
-            needs.program(compiler),
-            *STRICT_C,
-            *flags,
-            *sizes,
-            f"-I{folder}",
-            *sources,
-            "-o",
-            folder / "model",
-        ]
-        built = subprocess.run(command, capture_output=True, text=True)
+def build_on_host(folder, files, compiler, flags):
+    """Writes the files, builds them with every warning on, and returns the program."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    cpp_sources = list(folder.glob("*.cpp"))
+    objects = [source.with_suffix(".o") for source in cpp_sources]
+    commands = [[compiler, "-std=c++11", *STRICT_C[1:], *flags, "-c", source] for source in cpp_sources]
+    commands.append([compiler, *STRICT_C, *flags, *folder.glob("*.c"), *objects, "-o", "model"])
+    for program, *arguments in commands:
+        built = subprocess.run([needs.program(program), *arguments], cwd=folder, capture_output=True, text=True)
         assert built.returncode == 0, built.stderr
+    return folder / "model"
+
+
+def run_on_host(export, runs, compiler="gcc", flags=("-O1", *SANITIZERS), extra_files=None):
+    """Build an export named "model" for this machine, and run it. One for Arm runs its portable code."""
+    main = export.compiled.program.main
+    files = export.files | {"main.c": Path(__file__).with_name("host_main.c").read_text()} | (extra_files or {})
+    sizes = [
+        f"-D{role}_SIZES=" + "".join(f"{tensor.nbytes}," for tensor in tensors) + "0"
+        for role, tensors in (("INPUT", main.inputs), ("OUTPUT", main.outputs))
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        program = build_on_host(Path(folder), files, compiler, [*flags, *sizes, "-DMODEL_PORTABLE"])
         given = b"".join(values.tobytes() for inputs in runs for values in inputs)
         ran = subprocess.run(
-            [folder / "model", str(len(runs))], input=given, capture_output=True, timeout=600
+            [program, str(len(runs))], input=given, capture_output=True, timeout=600
         )
     if ran.stderr.startswith(b"status"):
         status = int(ran.stderr.split()[1])

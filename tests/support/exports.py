@@ -2,8 +2,8 @@
 
 import subprocess
 
-from midge.export.emulation import BOARDS, Extras
-from midge.export.emulation.toolchain import HARNESS, STRICT, Toolchain
+from midge.export.emulation import BOARDS, RELEASE_BUILD, Extras
+from midge.export.emulation.toolchain import HARNESS, Toolchain
 from tests.support import needs
 from tests.support.devices import need_tools
 
@@ -26,12 +26,12 @@ def call(program, *arguments, **options):
     return result.stdout
 
 
-def run_firmware(target, folder, main, defines=(), shift=None):
+def run_firmware(target, folder, main, defines=(), shift=None, build=RELEASE_BUILD):
     """Build the folder's C files with the text `main`, run them, and return what they write to `out`."""
     (folder / "main.c").write_text(main)
     (folder / "out").touch()
-    toolchain = Toolchain(BOARDS[need_tools(target)], folder, Extras([], [HARNESS], defines))
-    toolchain.link([toolchain.compile(source, *STRICT) for source in sorted(folder.glob("*.c"))])
+    toolchain = Toolchain(BOARDS[need_tools(target)], folder, Extras([], [HARNESS], defines), build)
+    toolchain.link([toolchain.compile(source) for source in sorted(folder.glob("*.c"))])
     result = toolchain.run(120, shift)
     assert result.returncode == 0, result.stderr
     return (folder / "out").read_bytes()

@@ -124,9 +124,10 @@ def _command(name, command):
 
 def _c_names():
     with tempfile.TemporaryDirectory() as folder:
-        midge.export_c(SHAPES, folder, name="name", self_test=True)
+        result = midge.export_c(SHAPES, folder, name="name", self_test=True)
         header = Path(folder, "name.h").read_text("utf-8")
     functions = re.findall(r"^(?:static inline )?(\w.*\bname_\w+\(.*\));?$", header, re.MULTILINE)
+    functions = [each for each in functions if f"name_{result.identity}" not in each]
     types = re.findall(r"^typedef \w+ (\w+);", header, re.MULTILINE)
     return [*functions, " ".join(types), " ".join(re.findall(r"^#define (NAME_\w+) ", header, re.MULTILINE))]
 

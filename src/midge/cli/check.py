@@ -38,7 +38,7 @@ def check_options(command: Command) -> Command:
 def check(model_path: Path, as_json: bool, **options: Any) -> None:
     """Say whether MODEL fits a chip, and what stock TFLM would do with it.
 
-    The exit status is 1 if it is over a budget.
+    The exit status is 1 if it is over a budget, or if an estimate cannot show that it is within one.
     """
     result = tool.check(model_path, **options)
     if as_json:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from midge.cli.model_options import model_options, optimize_option
-from midge.cli.output import json_option, print_json
+from midge.cli.output import json_option, print_json, printable
 from midge.cli.parameters import PATH
 from midge.targets import DEVICES
 from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
@@ -30,9 +30,11 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 @click.option(
     "--verify", is_flag=True, help="First run the export under QEMU, and compare it with the desktop."
 )
+@click.option("--cc", metavar="COMPILER", help="Verify with this compiler.  [default: the target's gcc]")
+@click.option("--cflags", metavar="FLAGS", help="Verify with your project's flags, as one string.")
 @click.option("--input", "inputs", type=PATH, multiple=True, help="Verify on this .npy or raw file.")
 @click.option(
-    "--source", "sources", type=PATH, multiple=True, help="Add a .c, .S, .o or .a file to that build."
+    "--source", "sources", type=PATH, multiple=True, help="Add a .c, .cpp, .S, .o or .a file to that build."
 )
 @click.option("-I", "--include-dir", "include_dirs", type=PATH, multiple=True, help="Add an include folder.")
 @click.option("-D", "--define", "defines", metavar="NAME[=VALUE]", multiple=True, help="Define a macro.")
@@ -63,17 +65,20 @@ def export(model_path: Path, folder: Path, as_json: bool, **options: Any) -> Non
 
 def _print_result(result: ExportResult, folder: Path) -> None:
     files = ", ".join(file.relative_to(folder).as_posix() for file in result.files)
-    click.echo(f"Wrote {files} in {click.format_filename(folder)}, for {result.target}.")
-    sizes: dict[str, int | None] = {"arena": result.arena_bytes}
+    click.echo(f"Wrote {files} in {click.format_filename(folder)}, for {result.target}. Its identity is {result.identity}.")
+    sizes: dict[str, int | None] = {"arena": result.arena_bytes, "stack": result.stack_bytes}
+    notes = {"stack": " at most"}
     if found := result.verification:
         where = "on this machine" if result.target == "c99" else "under QEMU"
         runs = "1 run equals" if found.runs == 1 else f"{found.runs} runs equal"
         click.echo(
             f"Verified {where}: {runs} the desktop's{', and the self-test passes' * bool(found.self_test)}."
         )
-        sizes |= {"stack": found.stack_bytes, "code": found.code_bytes, "constants": found.constant_bytes}
+        click.echo(printable(f"Built with {'; '.join(found.builds)}."))
+        notes["stack"] += f", and {found.stack_bytes:,} in these runs" if found.stack_bytes else ""
+        sizes |= {"code": found.code_bytes, "constants": found.constant_bytes}
     for title, size in sizes.items():
         if size is not None:
-            click.echo(f"  {title:<10}{size:>10,} bytes")
+            click.echo(f"  {title:<10}{size:>10,} bytes{notes.get(title, '')}")
     if result.bands:
         click.echo(result.bands)

@@ -69,15 +69,8 @@ class Calls:
                 b.add(CallOut(step.name, *self._named(inputs, outputs), self._status(step)))
             case Vendor():
                 otherwise = self._block(step.replaces, step.origin) if step.guard else []
-                b.add(
-                    Verbatim(
-                        step.code,
-                        step.headers,
-                        *self._named(step.inputs, step.outputs),
-                        step.guard,
-                        otherwise,
-                    )
-                )
+                parameters, arguments = self._named(step.inputs, step.outputs)
+                b.add(Verbatim(step.code, step.headers, parameters, arguments, step.guard, otherwise, step.is_cpp))
             case _:
                 kernel = self._choices[step].kernel
                 arguments = [

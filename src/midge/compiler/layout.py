@@ -89,9 +89,13 @@ class Layout:
 
 def lay_out(program: Program, choices: Mapping[Step, Choice], keep: Keep, target: Target) -> Layout:
     """A desktop saves every copy that it can. A device takes whatever gives the smallest arena."""
+    word_aligned = [view for choice in choices.values() if (view := choice.kernel.word_aligned)]
 
     def attempt(ordered: Program, nesting: Nesting, effort: int = 0) -> Layout:
-        return _lay_out(ordered, choices, find_aliases(ordered, nesting), keep, target.alignment, effort)
+        aliases = find_aliases(ordered, nesting)
+        if any(aliases.home(view)[1] % 4 for view in word_aligned):
+            aliases = find_aliases(ordered, nesting, alignment=4)
+        return _lay_out(ordered, choices, aliases, keep, target.alignment, effort)
 
     if not target.is_device:
         return attempt(program, Nesting.NONE if keep is Keep.TENSORS else Nesting.ALL)

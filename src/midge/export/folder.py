@@ -86,7 +86,7 @@ class Destination:
     def _marked(self, path: str, text: str) -> str:
         mark = f"Written by midge for {self._name}, checksum {_checksum(path, text)}."
         mark += " If you edit it, midge will not replace it."
-        return (f"/* {mark} */" if path.endswith((".c", ".h", ".ino")) else f"# {mark}") + "\n" + text
+        return (f"/* {mark} */" if path.endswith((".c", ".cpp", ".h", ".ino")) else f"# {mark}") + "\n" + text
 
     def _holds(self, path: str, text: str) -> bool:
         file = self._folder / path

@@ -8,11 +8,11 @@ from midge.compiler import Compiled, Keep, compile_program
 from midge.emit.c.spelling import KEYWORDS
 from midge.errors import InputError
 from midge.export.source import source_files
+from midge.export.stack import StackBound, stack_bound
 from midge.export.vendor import VendorKernel, with_vendor_kernels
-from midge.steps import Program
-from midge.targets import device_target
-
-STACK_ALLOWANCE = 640  # of a RAM budget. No model in the corpus takes more on any core.
+from midge.steps import Program, walk
+from midge.steps.foreign import Host, Vendor
+from midge.targets import Target, device_target
 
 # NAME.h would hide the standard header of that name.
 _STANDARD_HEADERS = {
@@ -32,8 +32,20 @@ _STANDARD_HEADERS = {
 @dataclass(frozen=True)
 class Export:
     name: str
+    identity: str  # a checksum of the files
     compiled: Compiled
+    stack: StackBound
     files: dict[str, str]  # the text of each, by its name
+
+    @property
+    def ram_bytes(self) -> int:
+        """What every command holds against a budget."""
+        return self.compiled.layout.arena_bytes + self.stack.optimized
+
+    @property
+    def calls_users_code(self) -> bool:
+        program = self.compiled.program
+        return any(isinstance(step, Host | Vendor) for step in walk(program.reset + program.body))
 
 
 def generate(
@@ -61,7 +73,17 @@ def generate(
     if weights_section is not None and weights_section == code_section:
         raise InputError(f"the weights and the code cannot share the section {code_section!r}. Name two.")
     keep = Keep.INPUTS if keep_input else Keep.OUTPUTS
-    budget = None if ram is None else max(ram - STACK_ALLOWANCE, 0)
-    device = device_target(target, optimize)
-    compiled = compile_program(with_vendor_kernels(program, vendor), device, keep, budget)
-    return Export(name, compiled, source_files(compiled, name, self_test, weights_section, code_section))
+    compiled, stack = _compile(with_vendor_kernels(program, vendor), device_target(target, optimize), keep, ram)
+    identity, files = source_files(compiled, stack, name, self_test, weights_section, code_section)
+    return Export(name, identity, compiled, stack, files)
+
+
+def _compile(program: Program, target: Target, keep: Keep, ram: int | None) -> tuple[Compiled, StackBound]:
+    """Over the budget, layers run in bands. Their kernels may take more stack, which leaves less arena."""
+    compiled, set_aside = compile_program(program, target, keep), 0
+    stack = stack_bound(compiled)
+    while ram is not None and compiled.layout.arena_bytes + stack.optimized > ram and set_aside < stack.optimized:
+        set_aside = stack.optimized
+        compiled = compile_program(program, target, keep, max(ram - set_aside, 0))
+        stack = stack_bound(compiled)
+    return compiled, stack

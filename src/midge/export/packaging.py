@@ -11,6 +11,16 @@ from midge.export.rendering import render
 class _Layout:
     templates: dict[str, str] = field(default_factory=dict)  # by the path that each is written to
     prefix: str = ""  # of the C files' paths
+    preamble: str = ""  # of the file with the kernels
+
+
+_OPTIMIZE = """\
+/* An Arduino library cannot set flags, and a sketch is built for size or for debugging. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("O2")
+#endif
+
+"""
 
 
 _LAYOUTS = {
@@ -24,7 +34,7 @@ _LAYOUTS = {
         }
     ),
     "arduino": _Layout(
-        {"library.properties": "arduino.properties", "examples/invoke/invoke.ino": "arduino.ino"}, "src/"
+        {"library.properties": "arduino.properties", "examples/invoke/invoke.ino": "arduino.ino"}, "src/", _OPTIMIZE
     ),
 }
 SUBFOLDERS = ("zephyr", "src", "examples/invoke")
@@ -40,9 +50,12 @@ def packaged_files(export: Export, package: str | None) -> dict[str, str]:
     values = {
         "name": export.name,
         "NAME": export.name.upper(),
-        "sources": [file for file in export.files if file.endswith(".c")],
+        "sources": [file for file in export.files if not file.endswith(".h")],
+        "has_cpp": any(file.endswith(".cpp") for file in export.files),
+        "target": export.compiled.target,
         "main": export.compiled.program.main,
     }
     code = export.files | {f"{export.name}_cycles.h": render("cycles.h", **values)}
+    code[f"{export.name}.c"] = layout.preamble + code[f"{export.name}.c"]
     files = {layout.prefix + file: text for file, text in code.items()}
     return files | {path: render(f"packages/{name}", **values) for path, name in layout.templates.items()}

@@ -37,6 +37,7 @@ class Check:
 
 @dataclass(frozen=True)
 class SelfTest:
+    name: str  # of the export
     filler: int  # the value of inputs that may be indices or counts, for which noise would be an error
     checks: Iterator[list[Check]]  # for each visit in turn
 
@@ -53,15 +54,15 @@ class SelfTest:
     def checked(self, layer: Layer, lines: list[str]) -> list[str]:
         if layer.number is None:
             return lines
-        checks = [f"if ({check.source} != 0x{check.crc:08X}u) return -2;" for check in next(self.checks)]
+        checks = [f"if ({self.name}_{check.source} != 0x{check.crc:08X}u) return -2;" for check in next(self.checks)]
         return [f"*layer = {c.string(layer.comment)};", *lines, *checks]
 
 
-def plan_self_test(compiled: Compiled) -> SelfTest:
+def plan_self_test(compiled: Compiled, name: str) -> SelfTest:
     failure = None
     for filler in (1, 0):
         try:
-            return SelfTest(filler, iter(_checks(compiled, filler)))
+            return SelfTest(name, filler, iter(_checks(compiled, filler)))
         except RunError as error:
             failure = error
     raise InputError(

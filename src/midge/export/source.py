@@ -1,14 +1,28 @@
 """The header and the C files of a compiled model."""
 
+import hashlib
 from dataclasses import dataclass
 
 from midge.compiler import Compiled, Keep
-from midge.dtypes import FLOAT32
+from midge.dtypes import FLOAT32, FLOAT64
 from midge.emit import c
 from midge.export.rendering import render
 from midge.export.self_test import INCREMENT, MULTIPLIER, plan_self_test
+from midge.export.stack import StackBound
 from midge.graph import Quantization, Tensor
+from midge.ir.assembly import Extension
 from midge.ir.statements import Layer
+from midge.targets.arm import FPU
+
+# The identity is a checksum of text that holds it. Until it is known, this stands in its place.
+_PENDING_IDENTITY = "\0" * 8
+
+# The functions of the C API that take memory, each with the parameters that follow that.
+_FUNCTIONS = {
+    **dict.fromkeys(("init", "invoke"), ""),
+    **dict.fromkeys(("input", "output"), ", index"),
+    **dict.fromkeys(("init_shared", "invoke_shared"), ", state"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,13 +38,14 @@ class Port:
 
 def source_files(
     compiled: Compiled,
+    stack: StackBound,
     name: str,
     self_test: bool = False,
     weights_section: str | None = None,
     code_section: str | None = None,
-) -> dict[str, str]:
-    """The text of each file, by its name."""
-    unit = c.Unit([compiled.reset, compiled.invoke], name, compiled.target)
+) -> tuple[str, dict[str, str]]:
+    """The export's identity, and the text of each file by its name."""
+    unit = c.Unit([compiled.reset, compiled.invoke], f"{name}_{_PENDING_IDENTITY}", compiled.target)
     main, prefix = compiled.program.main, name.upper()
 
     def with_hooks(layer: Layer, lines: list[str]) -> list[str]:
@@ -41,7 +56,11 @@ def source_files(
     values = {
         "name": name,
         "NAME": prefix,
+        "identity": _PENDING_IDENTITY,
+        "prefix": unit.helpers.prefix,
+        "functions": _FUNCTIONS | ({"self_test": ""} if self_test else {}),
         "compiled": compiled,
+        "stack": stack,
         "unit": unit,
         "inputs": _ports(compiled, "input", main.inputs),
         "outputs": _ports(compiled, "output", main.outputs),
@@ -49,20 +68,35 @@ def source_files(
         "keeps_input": compiled.keep is not Keep.OUTPUTS,
         "weights_section": weights_section,
         "code_section": code_section,
-        "kernels": unit.kernel_definitions("KERNEL"),
+        "kernels": unit.kernel_definitions(),
         "reset": unit.body(compiled.reset, lambda layer, lines: lines),
         "invoke": unit.body(compiled.invoke, with_hooks),
         "self_test": self_test,
         "float32": FLOAT32,
+        "float64": FLOAT64,
     }
     if self_test:
-        test = plan_self_test(compiled)
+        test = plan_self_test(compiled, name)
         values["self_test_lines"] = unit.body(compiled.invoke, test.checked)
         values["element_source"], values["generator"] = test.element_source, (MULTIPLIER, INCREMENT)
+    values["extensions"] = _extensions(unit)
     files = {f"{name}.h": render("model.h", **values), f"{name}.c": render("model.c", **values)}
     if unit.constants:
         files[f"{name}_weights.c"] = render("weights.c", **values)
-    return files
+    if unit.cpp_calls:
+        files[f"{name}_vendor.cpp"] = render("vendor.cpp", **values)
+    checksum = hashlib.sha256()
+    for text in files.values():
+        checksum.update(text.encode())
+    identity = checksum.hexdigest()[: len(_PENDING_IDENTITY)]
+    return identity, {file: text.replace(_PENDING_IDENTITY, identity) for file, text in files.items()}
+
+
+def _extensions(unit: c.Unit) -> list[Extension]:
+    """Those that a build must have. Floats are plain C, but many times slower without the target's FPU."""
+    helpers = unit.helpers
+    used = helpers.extensions | ({FPU} if FLOAT32 in helpers.float_types else set())
+    return [extension for extension in helpers.target.extensions if extension in used]
 
 
 def _ports(compiled: Compiled, role: str, tensors: list[Tensor]) -> list[Port]:

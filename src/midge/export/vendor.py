@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from midge.dtypes import INT4, UINT8
 from midge.errors import InputError
@@ -43,6 +43,11 @@ class VendorKernel:
     scratch: Callable[[VendorOp], int] = lambda op: 0
     state: Callable[[VendorOp], int] = lambda op: 0
     setup: Callable[[VendorOp], str] | None = None
+    language: Literal["c", "c++"] = "c"  # of the statements and the headers
+
+    def __post_init__(self) -> None:
+        if self.language not in ("c", "c++"):
+            raise InputError(f"a vendor kernel's language is 'c' or 'c++', not {self.language!r}.")
 
 
 def with_vendor_kernels(program: Program, kernels: Sequence[VendorKernel]) -> Program:
@@ -89,9 +94,10 @@ def _serve(kernel: VendorKernel, program: Program, steps: Block) -> list[Vendor]
     work = {"work": _raw_memory("work", kernel.scratch(op), Storage.ARENA)}
     context = {"context": _raw_memory("context", kernel.state(op), Storage.STATE)}
     updated = {name: view for name, view in given.items() if view.buffer.storage is Storage.STATE}
+    is_cpp = kernel.language == "c++"
 
     def vendor(code: str, replaces: Block, reads: dict[str, View], writes: dict[str, View]) -> Vendor:
-        return Vendor(code, kernel.headers, kernel.guard, replaces, reads, writes, origin=origin)
+        return Vendor(code, kernel.headers, kernel.guard, replaces, reads, writes, is_cpp, origin=origin)
 
     code = kernel.call(op)
     call = vendor(

@@ -1,6 +1,7 @@
 """Vendor kernels for the libraries that TFLM calls on two DSPs.
 
-The libraries are proprietary. These have been run against stand-ins only, never on a real DSP.
+CEVA's header is C++, and Cadence's functions have C++ linkage. Both need their makers' compilers, so these
+have been run against stand-ins only, never on a real DSP.
 """
 
 import runpy
@@ -73,7 +74,8 @@ def _ceva(macro: str) -> list[VendorKernel]:
             "QUANTIZE",
             _ceva_quantize,
             when=_is_float_to_int8,
-            headers=["ceva_tflm_lib.h"],
+            headers=["tensorflow/lite/micro/kernels/ceva/ceva_tflm_lib.h"],
+            language="c++",
             guard=f"defined({macro})",
         )
     ]
@@ -87,7 +89,8 @@ PROFILES = {
             "REDUCE_MAX",
             _vision_reduce_max,
             when=_suits_vision,
-            headers=["utils.h", "vision_api.h"],
+            headers=["vision_api.h"],
+            language="c++",
             guard="defined(VISION_P6)",
             state=lambda op: _VISION_CONTEXT_BYTES,
             setup=_vision_setup,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from midge.ir.assembly import Assembly
 from midge.ir.expr import Expr, Memory, Pointer, Var
 
 
@@ -107,6 +108,7 @@ class Verbatim:
     arguments: list[Pointer]
     guard: str | None  # a preprocessor condition
     otherwise: Body
+    is_cpp: bool = False  # it needs a C++ compiler, so it goes in a file of its own
 
 
 @dataclass(eq=False)
@@ -156,16 +158,14 @@ class Function:
 class Subroutine:
     """A function that kernels call. Two with the same name must be the same.
 
-    Its assembly, if it has any, stands in for its body where the guard holds. That is a whole function
-    under the platform's calling convention, so it has every register whatever the compiler's options.
+    Its assembly, if it has any, stands in for its body wherever the build has the extension for it.
     """
 
     name: str
     note: str
     parameters: Sequence[Memory | Var]
     body: Body
-    guard: str = ""
-    assembly: Sequence[str] = ()
+    assembly: Assembly | None = None
 
 
 def statements(body: Body) -> Iterator[Statement]:

@@ -19,6 +19,7 @@ class Kernel:
     function: Function
     views: dict[Memory, View]  # for each parameter that is not a table of the kernel's own
     scratch_bytes: int = 0
+    word_aligned: View | None = None  # an input that the layout must start at a multiple of four bytes
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""

@@ -33,7 +33,8 @@ class Aliases:
         return view.buffer, offset
 
 
-def find_aliases(program: Program, nesting: Nesting) -> Aliases:
+def find_aliases(program: Program, nesting: Nesting, alignment: int = 1) -> Aliases:
+    """Each guest starts a multiple of `alignment` bytes into its host."""
     steps = list(walk(program.body))
     inputs = {view.buffer for view in program.inputs}
     written = Counter({buffer: buffer.size for buffer in inputs})
@@ -64,6 +65,7 @@ def find_aliases(program: Program, nesting: Nesting) -> Aliases:
                 kind in nesting
                 and is_free
                 and guest.size == guest.buffer.size
+                and host.offset * host.dtype.size % alignment == 0
                 and aliases.home(host)[0] is not guest.buffer
             ):
                 aliases.hosts[guest.buffer] = host

@@ -47,6 +47,7 @@ class Vendor(Step):
     replaces: Block
     inputs: Mapping[str, View]
     outputs: Mapping[str, View]  # its working memory too
+    is_cpp: bool = False
 
     @property
     def reads(self) -> Sequence[View]:

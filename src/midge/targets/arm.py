@@ -1,16 +1,39 @@
-"""The instructions of Cortex-M that compilers do not find unaided, and the guards for using them."""
+"""The instructions of Cortex-M that compilers do not find unaided, and the extensions that have them."""
 
 from collections.abc import Callable
 
 from midge.dtypes import INT8, INT16, INT32
 from midge.ir import Expr, clamp, maximum, minimum, select
-from midge.ir.assembly import instruction
+from midge.ir.assembly import Extension, instruction
 
-HAS_DSP = "defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ARMEL__)"
-HAS_FPU = "defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)"
-HAS_HELIUM = "defined(__GNUC__) && defined(__ARM_FEATURE_MVE) && defined(__ARMEL__)"
-HAS_HELIUM_FLOATS = f"{HAS_HELIUM} && (__ARM_FEATURE_MVE & 2)"
-HAS_THUMB = "defined(__GNUC__) && defined(__thumb__)"
+_GNU_THUMB = "defined(__GNUC__) && defined(__ELF__) && defined(__thumb__) && defined(__ARMEL__)"
+_FLOAT_ABI = "-mfloat-abi=hard (or softfp)"
+
+THUMB = Extension("THUMB", _GNU_THUMB, "Build with gcc or clang and -mcpu=cortex-m0 -mthumb, or export for c99")
+DSP = Extension(
+    "DSP",
+    f"{_GNU_THUMB} && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
+    "Build with gcc or clang and -mcpu=cortex-m4 -mthumb (or cortex-m7, or cortex-m33 without +nodsp), "
+    "or export for cortex-m0",
+)
+FPU = Extension(
+    "FPU",
+    "defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)",
+    f"Build with gcc or clang and {_FLOAT_ABI}",
+)
+HELIUM = Extension(
+    "HELIUM",
+    f"{_GNU_THUMB} && defined(__ARM_FEATURE_MVE)",
+    f"Build with gcc or clang and -mcpu=cortex-m55 {_FLOAT_ABI}, or export for cortex-m4",
+)
+HELIUM_FLOATS = Extension(
+    "HELIUM_FLOATS",
+    f"{HELIUM.condition} && (__ARM_FEATURE_MVE & 2)",
+    f"Build with gcc or clang and -mcpu=cortex-m55 {_FLOAT_ABI}, without +nomve.fp",
+)
+
+# The compiler defines these unless firmware traps unaligned loads, and where it checks branch targets.
+ALLOWS_UNALIGNED, CHECKS_BRANCH_TARGETS = "__ARM_FEATURE_UNALIGNED", "__ARM_FEATURE_BTI_DEFAULT"
 
 
 def load_constant(register: str, value: int) -> list[str]:
@@ -34,25 +57,25 @@ def byte_of(word: Expr, index: Expr | int) -> Expr:
     return (word >> 8 * index).to(INT8).to(INT32)
 
 
-@instruction(HAS_DSP, "sxtb16 %0, %1")
+@instruction(DSP, "sxtb16 %0, %1")
 def even_bytes(word: Expr) -> Expr:
     """Bytes 0 and 2, as a pair of int16."""
     return _pair(byte_of(word, 0), byte_of(word, 2))
 
 
-@instruction(HAS_DSP, "sxtb16 %0, %1, ror #8")
+@instruction(DSP, "sxtb16 %0, %1, ror #8")
 def odd_bytes(word: Expr) -> Expr:
     """Bytes 1 and 3, as a pair of int16."""
     return _pair(byte_of(word, 1), byte_of(word, 3))
 
 
-@instruction(HAS_DSP, "sxtab16 %0, %1, %2")
+@instruction(DSP, "sxtab16 %0, %1, %2")
 def plus_even_bytes(pair: Expr, word: Expr) -> Expr:
     """A pair of int16, plus bytes 0 and 2."""
     return _pair(low_half(pair) + byte_of(word, 0), high_half(pair) + byte_of(word, 2))
 
 
-@instruction(HAS_DSP, "sxtab16 %0, %1, %2, ror #8")
+@instruction(DSP, "sxtab16 %0, %1, %2, ror #8")
 def plus_odd_bytes(pair: Expr, word: Expr) -> Expr:
     """A pair of int16, plus bytes 1 and 3."""
     return _pair(low_half(pair) + byte_of(word, 1), high_half(pair) + byte_of(word, 3))
@@ -63,19 +86,19 @@ def _each_byte(pick: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     return first | second << 8 | third << 16 | fourth << 24
 
 
-@instruction(HAS_DSP, "ssub8 %0, %1, %2; sel %0, %1, %2", ("=&r",))
+@instruction(DSP, "ssub8 %0, %1, %2; sel %0, %1, %2", ("=&r",))
 def larger_bytes(a: Expr, b: Expr) -> Expr:
     """The larger of each two int8."""
     return _each_byte(maximum, a, b)
 
 
-@instruction(HAS_DSP, "ssub8 %0, %1, %2; sel %0, %2, %1", ("=&r",))
+@instruction(DSP, "ssub8 %0, %1, %2; sel %0, %2, %1", ("=&r",))
 def smaller_bytes(a: Expr, b: Expr) -> Expr:
     """The smaller of each two int8."""
     return _each_byte(minimum, a, b)
 
 
-@instruction(HAS_FPU, "vcvt.s32.f32 %0, %1", ("=t", "t"))
+@instruction(FPU, "vcvt.s32.f32 %0, %1", ("=t", "t"))
 def truncate(x: Expr) -> Expr:
     """Towards zero, where NaN is zero and what does not fit saturates."""
     fitting = clamp(select(x.equals(x), x, 0), INT32.min, 2**31 - 128).to(INT32)

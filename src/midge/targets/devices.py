@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from midge.errors import InputError
+from midge.targets.arm import DSP, FPU, HELIUM, HELIUM_FLOATS, THUMB
 from midge.targets.multiplies import WITH_LONG_MULTIPLY, WITHOUT_LONG_MULTIPLY
 from midge.targets.target import Goal, Target
 
@@ -14,9 +15,9 @@ DEVICES = {
     target.name: target
     for target in (
         _device("c99", tile=(2, 4)),
-        _small_device("cortex-m0"),
-        _device("cortex-m4", core="dsp"),
-        _device("cortex-m55", core="helium", channel_granule=8),
+        _small_device("cortex-m0", extensions=(THUMB,)),
+        _device("cortex-m4", core="dsp", extensions=(DSP, FPU)),
+        _device("cortex-m55", core="helium", channel_granule=8, extensions=(DSP, FPU, HELIUM, HELIUM_FLOATS)),
         _device("rv32imc", tile=(4, 4), has_fpu=False),
         _small_device("xtensa", tile=(2, 4)),
     )
@@ -39,4 +40,5 @@ def device_target(name: str, optimize: str = "balanced") -> Target:
     goals = {goal.value: goal for goal in Goal}
     if optimize not in goals:
         raise InputError(f"midge cannot optimize for {optimize!r}. Use one of: {', '.join(goals)}.")
-    return replace(DEVICES[ALIASES.get(key, key)], goal=goals[optimize])
+    target = replace(DEVICES[ALIASES.get(key, key)], goal=goals[optimize])
+    return replace(target, cycle_counter="espressif") if key in ("esp32c3", "esp32c6") else target

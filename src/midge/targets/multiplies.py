@@ -5,10 +5,10 @@ from midge.fixedpoint import rounding
 from midge.ir import Expr, Primitive
 from midge.ir.assembly import instruction
 from midge.ir.expr import Const, Setting
-from midge.targets.arm import HAS_DSP
+from midge.targets.arm import DSP
 
 
-@instruction(HAS_DSP, "smmlar %0, %2, %3, %1")
+@instruction(DSP, "smmlar %0, %2, %3, %1")
 def plus_upper_product(total: Expr, a: Expr, b: Expr) -> Expr:
     """The total, plus a * b / 2**32 with ties rounded up. Twice `a` must fit in an int32."""
     return total + (((a * 2).to(INT64) * b.to(INT64) >> 32).to(INT32) + 1 >> 1)

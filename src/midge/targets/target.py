@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from midge.ir import Expr, Primitive
+from midge.ir.assembly import Extension
 from midge.targets.wide import WideInstructions
 
 
@@ -32,10 +33,15 @@ class Target:
     goal: Goal = Goal.BALANCED
     is_lean: bool = False  # kernels take one pixel at a time, for the least scratch
     has_fpu: bool = True
+    extensions: tuple[Extension, ...] = ()  # exported C has assembly for these alone
+    cycle_counter: Literal["standard", "espressif"] = "standard"  # some ESP32s have no mcycle
     loads_signed_bytes: bool = True  # as quickly as unsigned ones
     wide: WideInstructions | None = None
     # A replacement gives the primitive's results by other means, or None to leave it be.
     replacements: Mapping[Primitive, Callable[..., Expr | None]] = field(default_factory=dict)
+
+    def has(self, extension: Extension | None) -> bool:
+        return extension is None or extension in self.extensions
 
     @property
     def is_device(self) -> bool:

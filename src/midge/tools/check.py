@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from midge.api import Finding, TensorInfo
 from midge.api.model import ModelSource, load_program
-from midge.compiler import Compiled, compile_program
+from midge.compiler import Compiled
 from midge.errors import InputError
 from midge.graph import Op
 from midge.steps import Storage
-from midge.targets import Goal, device_target
+from midge.targets import device_target
+from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
 from midge.tools.macs import count_macs
 from midge.tools.resolver import resolver_lines
@@ -50,19 +51,22 @@ class Check:
     ram_bytes: int  # the arena and the stack
     arena_bytes: int
     state_bytes: int  # part of the arena
-    stack_bytes: int
+    stack_bytes: int  # the header's bound for optimised builds
     flash_bytes: int  # the code and the constants
     code_bytes: int
     constant_bytes: int
     flash_method: str  # "linked" or "estimated"
-    stack_method: str  # "run", "compiled" or "estimated"
+    stack_method: str  # "run" if a run was held against the bound, and otherwise "estimated"
     peak: Peak | None  # None if no op takes code
     ram_budget: int | None
     flash_budget: int | None
-    fits: bool
-    banded_arena_bytes: int | None  # if RAM is over its budget, and running layers in bands would save some
+    fits: bool  # surely so, for all the error of an estimate
+    banded_arena_bytes: int | None  # the arena, if the budget for RAM made layers run in bands
     findings: tuple[Finding, ...]
     resolver: tuple[str, ...]
+    bands: Bands | None  # None unless layers run in bands of rows
+    measured_stack_bytes: int | None
+    flash_error_bytes: int  # either way. It is 0 for a linked image
 
 
 def check(
@@ -80,8 +84,9 @@ def check(
 ) -> Check:
     """What the model takes when exported for `target`, and what stock TFLM would do with it.
 
-    `ram` and `flash` are budgets, in bytes or as text such as "64K". Code and stack are measured if the
-    target's cross compiler is installed and `measure` is true, and estimated if not.
+    `ram` and `flash` are budgets, in bytes or as text such as "64K". Layers run in bands where `ram` needs
+    that, as in an export. Flash is measured if the target's cross compiler is installed and `measure` is true,
+    and estimated if not.
     """
     from midge.export.generate import generate  # brings in Jinja, which `import midge` does without
 
@@ -90,7 +95,8 @@ def check(
     program = load_program(
         model, arithmetic=arithmetic, ops=ops, signature=signature, input_shapes=input_shapes
     )
-    return check_export(generate(program, target=target, optimize=optimize), *budgets, measure=measure)
+    export = generate(program, target=target, optimize=optimize, ram=budgets[0])
+    return check_export(export, *budgets, measure=measure)
 
 
 def require_core(target: str) -> None:
@@ -99,38 +105,35 @@ def require_core(target: str) -> None:
 
 
 def check_export(export: Export, ram: int | None, flash: int | None, *, measure: bool) -> Check:
-    from midge.tools.footprint import footprint
+    from midge.tools.fit import footprint
 
     program, layout = export.compiled.program, export.compiled.layout
     sizes, counts = footprint(export, measure), _count_ops(program.main.ops)
-    ram_bytes, flash_bytes = layout.arena_bytes + sizes.stack_bytes, sizes.code_bytes + sizes.constant_bytes
-    fits_ram = ram is None or ram_bytes <= ram
+    bands = bands_of(export.compiled)
+    fits_ram = ram is None or export.ram_bytes <= ram
+    fits_flash = flash is None or sizes.flash_bytes + sizes.flash_error_bytes <= flash
     return Check(
         target=export.compiled.target.name,
         inputs=tuple(TensorInfo._of(tensor, program.graph) for tensor in program.main.inputs),
         outputs=tuple(TensorInfo._of(tensor, program.graph) for tensor in program.main.outputs),
         ops=counts,
         macs=sum(count.macs or 0 for count in counts),
-        ram_bytes=ram_bytes,
+        ram_bytes=export.ram_bytes,
         arena_bytes=layout.arena_bytes,
         state_bytes=layout.state_bytes,
-        flash_bytes=flash_bytes,
+        stack_bytes=export.stack.optimized,
+        stack_method="estimated" if sizes.measured_stack_bytes is None else "run",
+        flash_bytes=sizes.flash_bytes,
         **vars(sizes),
         peak=_peak(export.compiled),
         ram_budget=ram,
         flash_budget=flash,
-        fits=fits_ram and (flash is None or flash_bytes <= flash),
-        banded_arena_bytes=None if fits_ram else _banded_arena(export.compiled),
+        fits=fits_ram and fits_flash,
+        banded_arena_bytes=layout.arena_bytes if bands and ram is not None else None,
+        bands=bands,
         findings=tuple(map(Finding._of, program.findings)),
         resolver=resolver_lines(program.graph),
     )
-
-
-def _banded_arena(compiled: Compiled) -> int | None:
-    smallest = compile_program(
-        compiled.unbanded.program, replace(compiled.target, goal=Goal.RAM), compiled.keep
-    )
-    return size if (size := smallest.layout.arena_bytes) < compiled.layout.arena_bytes else None
 
 
 def _count_ops(ops: Sequence[Op]) -> tuple[OpCount, ...]:

@@ -8,12 +8,6 @@ from midge.tools.check import Check
 PORT_COLUMNS = ["", "name", "type", "scale", "zero point"]
 NO_FINDINGS = "midge knows of no place where stock TFLM would refuse this model, abort or be wrong."
 
-_METHODS = {
-    "linked": "measured in the linked image",
-    "run": "measured in a run under QEMU",
-    "compiled": "the compiler's frames, and an allowance for library routines and assembly",
-    "estimated": "estimated",
-}
 VERDICTS = {"refuses": "TFLM refuses", "aborts": "TFLM aborts", "wrong": "TFLM is silently wrong"}
 
 
@@ -32,21 +26,20 @@ def _quantization(info: TensorInfo) -> tuple[str, str]:
 
 
 def memory_rows(result: Check) -> list[tuple[str, str, str]]:
-    def row(title: str, size: int, note: str, method: str = "") -> tuple[str, str, str]:
-        return title, f"{'~' * (method in ('estimated', 'compiled'))}{size:,}", note
-
     def used(size: int, budget: int | None) -> str:
         return f"{size / budget:.1%} of {budget:,}" if budget else ""
 
-    stack, flash = result.stack_method, result.flash_method
     state = f", with {result.state_bytes:,} of state" if result.state_bytes else ""
+    measured = result.measured_stack_bytes
+    stack = "at most" if measured is None else f"at most; {measured:,} in a run under QEMU"
+    about, method = ("~", "estimated") if result.flash_method == "estimated" else ("", "measured in the linked image")
     return [
-        row("RAM", result.ram_bytes, used(result.ram_bytes, result.ram_budget), stack),
-        row("  arena", result.arena_bytes, f"exact{state}"),
-        row("  stack", result.stack_bytes, _METHODS[stack], stack),
-        row("flash", result.flash_bytes, used(result.flash_bytes, result.flash_budget), flash),
-        row("  code", result.code_bytes, _METHODS[flash], flash),
-        row("  constants", result.constant_bytes, _METHODS[flash], flash),
+        ("RAM", f"{result.ram_bytes:,}", used(result.ram_bytes, result.ram_budget)),
+        ("  arena", f"{result.arena_bytes:,}", f"exact{state}"),
+        ("  stack", f"{result.stack_bytes:,}", stack),
+        ("flash", f"{about}{result.flash_bytes:,}", used(result.flash_bytes, result.flash_budget)),
+        ("  code", f"{about}{result.code_bytes:,}", method),
+        ("  constants", f"{about}{result.constant_bytes:,}", method),
     ]
 
 
@@ -56,12 +49,15 @@ def memory_notes(result: Check) -> Iterator[str]:
             f"Memory peaks at op {peak.index} ({peak.op}), with {peak.live_bytes:,} bytes in use. "
             f"It reads {peak.input_bytes:,} and writes {peak.output_bytes:,}."
         )
-    if result.banded_arena_bytes is not None:
-        yield f"--optimize ram brings the arena down to {result.banded_arena_bytes:,} bytes."
+    if result.bands:
+        yield str(result.bands)
     if result.flash_method == "estimated":
         from midge.export.emulation import BOARDS
+        from midge.tools.fit import has_compiler
 
-        yield f"Figures with ~ are estimates. Measuring takes {BOARDS[result.target].compiler.program}."
+        missing = f" Measuring takes {BOARDS[result.target].compiler.program}, which is not on the PATH."
+        error = f"Figures with ~ are estimates, within {result.flash_error_bytes:,} bytes of a linked image."
+        yield error + missing * (not has_compiler(result.target))
 
 
 def finding(found: Finding) -> str:
@@ -69,19 +65,20 @@ def finding(found: Finding) -> str:
 
 
 def verdict(result: Check) -> str:
-    budgets = [
-        (name, budget - size)
-        for name, size, budget in (
-            ("RAM", result.ram_bytes, result.ram_budget),
-            ("flash", result.flash_bytes, result.flash_budget),
-        )
-        if budget is not None
+    """An estimate counts at its worst for "fits", and at its best for "does not fit"."""
+    needs = [
+        ("RAM", result.ram_bytes, result.ram_budget, 0),
+        ("flash", result.flash_bytes, result.flash_budget, result.flash_error_bytes),
     ]
-    about = "about " * (result.flash_method == "estimated")
-    if not budgets:
-        return f"It takes {about}{result.ram_bytes:,} bytes of RAM and {result.flash_bytes:,} of flash."
+    margins = [(name, budget - size, error) for name, size, budget, error in needs if budget is not None]
+    about = "about " * bool(result.flash_error_bytes)
+    if not margins:
+        return f"It takes {result.ram_bytes:,} bytes of RAM and {about}{result.flash_bytes:,} of flash."
     if result.fits:
-        spare = " and ".join(f"{left:,} bytes of {name}" for name, left in budgets)
-        return f"It fits, with {about}{spare} to spare."
-    over = " and ".join(f"{-left:,} bytes more {name}" for name, left in budgets if left < 0)
-    return f"It does not fit: it needs {about}{over}."
+        spare = (f"{'at least ' * bool(error)}{left - error:,} bytes of {name}" for name, left, error in margins)
+        return f"It fits, with {' and '.join(spare)} to spare."
+    if over := [
+        f"{'about ' * bool(error)}{-left:,} bytes more {name}" for name, left, error in margins if left < -error
+    ]:
+        return f"It does not fit: it needs {' and '.join(over)}."
+    return "It may not fit: the estimate of its flash is too near the budget to tell. Measure it."

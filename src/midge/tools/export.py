@@ -30,6 +30,8 @@ class ExportResult:
     state_bytes: int
     bands: Bands | None  # None unless layers run in bands of rows
     verification: Verification | None
+    stack_bytes: int  # the header's bound for optimised builds
+    identity: str
 
 
 class VerifyError(RunError):
@@ -68,24 +70,28 @@ def export_c(
     include_dirs: Sequence[PathLike] = (),
     defines: Sequence[str] = (),
     timeout: float | None = None,
+    cc: str | None = None,
+    cflags: str | None = None,
 ) -> ExportResult:
     """Write a model as C99 into `folder`. If anything fails, the folder stays as it was.
 
     With `verify`, the export is first built for the target and run under QEMU, on the files in `inputs` or
     on random values, and VerifyError is raised unless it gives the desktop's results. `sources`,
-    `include_dirs` and `defines` add the user's own code to that build. docs/export.md has the rest.
+    `include_dirs` and `defines` add the user's own code to those builds, and `cc` and `cflags` make them the
+    user's own. docs/export.md has the rest.
     """
     # These bring in Jinja and pyelftools, which `import midge` does without.
-    from midge.export.emulation import Emulator, Extras
+    from midge.export.emulation import Extras, builds_to_verify
     from midge.export.folder import Destination
-    from midge.export.generate import STACK_ALLOWANCE, generate
+    from midge.export.generate import generate
     from midge.export.packaging import SUBFOLDERS, packaged_files
 
-    if not verify and (inputs or sources or include_dirs or defines or timeout is not None):
+    if not verify and (inputs or sources or include_dirs or defines or (timeout, cc, cflags) != (None,) * 3):
         raise InputError(
-            "inputs, sources, include folders, defines and a timeout are for verifying. Add --verify."
+            "inputs, sources, include folders, defines, a timeout, a compiler and its flags are for verifying. "
+            "Add --verify."
         )
-    extras = Extras(as_paths(sources), as_paths(include_dirs), defines)
+    extras, builds = Extras(as_paths(sources), as_paths(include_dirs), defines), builds_to_verify(cc, cflags)
     load = partial(
         load_program, model, arithmetic=arithmetic, ops=ops, input_shapes=input_shapes, signature=signature
     )
@@ -102,20 +108,16 @@ def export_c(
         code_section=code_section,
         vendor=_vendor_kernels(vendor),
     )
-    needed = export.compiled.layout.arena_bytes + STACK_ALLOWANCE
-    if budget is not None and needed > budget:
+    if budget is not None and export.ram_bytes > budget:
         raise BudgetError(
-            f"{export.compiled.program.graph.source}: the least RAM that midge found is {needed:,} bytes, "
-            f"with {STACK_ALLOWANCE} for the stack, and the budget is {budget:,}. "
+            f"{export.compiled.program.graph.source}: the least RAM that midge found is {export.ram_bytes:,} bytes, "
+            f"with {export.stack.optimized} for the stack, and the budget is {budget:,}. "
             "`midge check` shows the layer at the peak."
         )
     files, destination = packaged_files(export, package), Destination(Path(folder), name, SUBFOLDERS)
     destination.check(files)
 
-    verification = None
-    if verify:
-        with Emulator.of(export, extras, timeout) as emulator:
-            verification = verify_export(emulator, load(), inputs)
+    verification = verify_export(export, load(), inputs, builds, extras, timeout) if verify else None
     compiled, layout = export.compiled, export.compiled.layout
     result = ExportResult(
         name,
@@ -126,6 +128,8 @@ def export_c(
         layout.state_bytes,
         bands_of(compiled),
         verification,
+        export.stack.optimized,
+        export.identity,
     )
     if verification and verification.failure:
         raise VerifyError(

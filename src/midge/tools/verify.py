@@ -16,7 +16,8 @@ from midge.steps import Origin, Program, Workspace, run
 from midge.tools.trial_inputs import PathLike, advising_on_random_inputs, trial_inputs
 
 if TYPE_CHECKING:
-    from midge.export.emulation import Emulator
+    from midge.export.emulation import Build, Emulator, Extras
+    from midge.export.generate import Export
 
 _RANDOM_RUNS = 4
 
@@ -34,14 +35,48 @@ class Verification:
     stack_bytes: int | None = None
     code_bytes: int | None = None
     constant_bytes: int | None = None
+    builds: tuple[str, ...] = ()  # those that were run. After a failure, it is of the last
 
 
-def verify_export(emulator: Emulator, program: Program, files: Sequence[PathLike]) -> Verification:
-    """`program` is the export's model, prepared afresh so that no pass has touched it."""
+def verify_export(
+    export: Export,
+    program: Program,
+    files: Sequence[PathLike],
+    builds: Sequence[Build],
+    extras: Extras,
+    timeout: float | None,
+) -> Verification:
+    """`program` is the export's model, prepared afresh so that no pass has touched it.
+
+    The sizes are those of the first build. The first that fails ends the work.
+    """
+    from midge.export.emulation import Emulator
+
     runs = trial_inputs(program, files, _RANDOM_RUNS)
     engine = ReferenceEngine(program)
     with advising_on_random_inputs(files):
         expected = [_invoke(engine, program, inputs) for inputs in runs]
+    results = []
+    for build in builds:
+        with Emulator.of(export, extras, timeout, build=build) as emulator:
+            results.append(result := _verify_build(emulator, program, runs, expected))
+        names = tuple(map(str, builds[: len(results)]))
+        if failure := result.failure or _stack_failure(export, build, result.stack_bytes):
+            return replace(result, failure=f"built with {build}: {failure}", builds=names)
+    return replace(results[0], builds=names)
+
+
+def _stack_failure(export: Export, build: Build, stack_bytes: int | None) -> str | None:
+    """The header's bounds leave out the user's code, and whatever the user's flags may add."""
+    bound = export.stack.any_level if "-O0" in build.flags else export.stack.optimized
+    if stack_bytes is None or stack_bytes <= bound or not build.is_strict or export.calls_users_code:
+        return None
+    return f"it takes {stack_bytes:,} bytes of stack, where its header promises at most {bound:,}."
+
+
+def _verify_build(
+    emulator: Emulator, program: Program, runs: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]]
+) -> Verification:
     try:
         outcome = emulator.run(runs)
     except RunError as error:

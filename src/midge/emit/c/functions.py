@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from midge.emit.c.spelling import Names, call_lines, comment, guarded, indent, literal, string, type_name
+from midge.emit.c.assembly import assembly_function
+from midge.emit.c.spelling import Names, call_lines, comment, guarded, indent, literal, type_name
 from midge.emit.c.values import Helpers, ValuePrinter
 from midge.ir import Expr, Memory, Pointer
 from midge.ir import statements as s
@@ -92,14 +93,14 @@ def _definition(subroutine: s.Subroutine, helpers: Helpers) -> str:
     settings = (node for node in printer.used if isinstance(node, Setting))
     printer.spelt |= {node: f"({literal(node.value, node.dtype)})" for node in settings}
     lines = [
-        *call_lines(f"KERNEL void {subroutine.name}", parameters),
+        *call_lines(f"MIDGE_KERNEL void {subroutine.name}", parameters),
         "{",
         *indent(ignored + printer.block(subroutine.body)),
         "}",
     ]
-    if subroutine.assembly:
-        unused = [f"{parameter} __attribute__((unused))" for parameter in parameters]
-        text = indent(string(line)[:-1] + '\\n"' for line in (".syntax unified", *subroutine.assembly))
-        head = call_lines(f"KERNEL __attribute__((naked)) void {subroutine.name}", unused)
-        lines = guarded(subroutine.guard, [*head, "{", *indent(["__asm__(", *text, ");"]), "}"], lines)
+    if (assembly := subroutine.assembly) and helpers.target.has(assembly.extension):
+        symbol = f"{helpers.prefix}_{subroutine.name}"
+        function = assembly_function(subroutine.name, symbol, parameters, assembly)
+        lines = guarded(helpers.guard(assembly.extension), function, lines)
+        helpers.has_assembly = True
     return "\n".join([comment(subroutine.note), *lines])

@@ -54,7 +54,7 @@ class SharedKernel:
     def has_record(self) -> bool:
         return bool(self._fields)
 
-    def definition(self, attributes: str, note: str) -> list[str]:
+    def definition(self, note: str) -> list[str]:
         spelt, function = self._printer.spelt, self._function
         parameters = [pointer_type(memory) + spelt[memory] for memory in function.parameters]
         unused = [
@@ -62,14 +62,14 @@ class SharedKernel:
         ]
         record = []
         if self.has_record:
-            parameters.insert(0, f"const struct {self.name} *layer")
+            parameters.insert(0, f"const struct {self.name}_settings *layer")
             fields = [f"{type_name(dtype)} {field};" for field, (dtype, _) in self._sorted_fields()]
-            record = [f"struct {self.name} {{", *indent(fields), "};", ""]
+            record = [f"struct {self.name}_settings {{", *indent(fields), "};", ""]
         body = indent([*self._locals, *unused, *self._printer.block(function.body)])
         return [
             *record,
             comment(note),
-            *call_lines(f"{attributes} void {self.name}", parameters),
+            *call_lines(f"MIDGE_KERNEL void {self.name}", parameters),
             "{",
             *body,
             "}",
@@ -80,8 +80,9 @@ class SharedKernel:
         return sum(dtype.size for dtype, _ in self._fields.values())
 
     def record(self, name: str, function: Function) -> list[str]:
-        values = [f".{field} = {by_layer[function]}" for field, (_, by_layer) in self._sorted_fields()]
-        return [f"static const struct {self.name} {name} = {{", *indent(filled(values)), "};"]
+        """Comments name the fields, since C++ has had designators only since C++20."""
+        values = [f"{comment(field)} {by_layer[function]}" for field, (_, by_layer) in self._sorted_fields()]
+        return [f"static const struct {self.name}_settings {name} = {{", *indent(filled(values)), "};"]
 
     def _declare(self, node: Setting, values: dict[Function, int | float]) -> str:
         name = self._printer.names.new(node.name)

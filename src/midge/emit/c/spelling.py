@@ -12,7 +12,8 @@ _KEYWORDS = """
     auto break case char const continue default do double else enum extern float for goto if inline int
     long register restrict return short signed sizeof static struct switch typedef union unsigned void
     volatile while asm bool true false class new delete this template namespace operator private public
-    protected friend virtual using try catch throw and or not xor export
+    protected friend virtual using try catch throw and or not xor export alignas alignof bitand bitor compl
+    concept constexpr decltype explicit mutable noexcept nullptr requires typeid typename typeof
 """
 KEYWORDS = frozenset(_KEYWORDS.split())
 _LINE_WIDTH = 100
@@ -21,6 +22,12 @@ _LINE_WIDTH = 100
 def type_name(dtype: DType) -> str:
     special = {BOOL: "uint8_t", INDEX: "int32_t", FLOAT32: "float", FLOAT64: "double"}
     return special.get(dtype) or f"{dtype.storage}_t"
+
+
+def cast_bytes(pointer: str, dtype: DType, writable: bool) -> str:
+    """A pointer into the arena, as another type. The layout aligns it, and `void *` tells the compiler so."""
+    casts = f"({'' if writable else 'const '}{type_name(dtype)} *)" + "(void *)" * (dtype.size > 1)
+    return casts + (f"({pointer})" if " " in pointer else pointer)
 
 
 def literal(value: int | float, dtype: DType) -> str:

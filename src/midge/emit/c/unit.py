@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from midge.emit.c.functions import StatementPrinter, pointer_type
 from midge.emit.c.kernels import SharedKernel, shape_of
-from midge.emit.c.spelling import Names, call_lines, comment, filled, guarded, indent, literal, type_name
+from midge.emit.c.spelling import Names, call_lines, cast_bytes, comment, filled, guarded, indent, literal, type_name
 from midge.emit.c.values import Helpers
 from midge.ir import Function, Memory, Pointer
 from midge.ir import statements as s
@@ -16,34 +16,47 @@ from midge.targets import Target
 # Given a layer and its lines, returns the lines to print.
 Decorate = Callable[[s.Layer, list[str]], list[str]]
 
+VENDOR_FAILURE = -2  # the status
+
 
 class Unit:
-    """Constants have external names that start with `prefix`. Everything else is static."""
+    """Constants, assembly and calls of C++ have external names that start with `prefix`. The rest is static."""
 
     def __init__(self, entry_points: Sequence[Function], prefix: str, target: Target) -> None:
-        self.helpers = Helpers(target)
+        self.helpers = Helpers(target, prefix)
         self._prefix, self._names = prefix, Names()
         self.constants: dict[Memory, str] = {}
         self._by_content: dict[tuple[str, bytes], Memory] = {}
         self.kernels: dict[Function, SharedKernel] = {}
         self.records: dict[Function, str] = {}
         self._users: dict[SharedKernel, list[str]] = {}
-        self.preamble: dict[str, None] = {}  # what the user's code needs declared
+        self.includes: dict[str, None] = {}  # what the user's C needs
+        self.prototypes: dict[str, None] = {}  # of the user's functions
         self.has_fallbacks = False
+        self.cpp_calls: dict[s.Verbatim, str] = {}  # the name of the C++ function that holds each
         alike: dict[str, dict[Function, s.Layer]] = {}
         for entry in entry_points:
             for statement, layer in _with_layers(s.Layer(entry.name, "the set-up", entry.body)):
                 self._name_constants(statement, layer)
-                self._declare(statement)
+                self._declare(statement, layer)
                 if isinstance(statement, s.Call):
                     alike.setdefault(shape_of(statement.function, target), {})[statement.function] = layer
         for layers in alike.values():
             self._share(layers)
 
-    def kernel_definitions(self, attributes: str) -> list[str]:
-        return [
-            "\n".join(kernel.definition(attributes, _summary(users))) for kernel, users in self._users.items()
-        ]
+    def kernel_definitions(self) -> list[str]:
+        return ["\n".join(kernel.definition(_summary(users))) for kernel, users in self._users.items()]
+
+    def cpp_definitions(self) -> list[str]:
+        """The headers, then a function around each piece of the user's C++."""
+        includes = dict.fromkeys(filter(None, map(_includes, self.cpp_calls)))
+        functions = []
+        for statement, name in self.cpp_calls.items():
+            head, body = _prototype(name, statement.parameters), [*statement.code.splitlines(), "return 0;"]
+            unused = [f"(void){memory.name};" for memory in statement.parameters]
+            function = [f'extern "C" {head};', head, "{", *indent(unused + body), "}"]
+            functions.append("\n".join(guarded(statement.guard, function, [])))
+        return [*includes, *functions]
 
     def record_definitions(self) -> list[str]:
         return [
@@ -54,12 +67,13 @@ class Unit:
     def constant_declarations(self) -> list[str]:
         return [f"extern {self._declarator(memory)};" for memory in self._by_content.values()]
 
-    def constant_definitions(self, attributes: str) -> list[str]:
+    def constant_definitions(self) -> list[str]:
         definitions = []
         for memory in self._by_content.values():
             assert memory.data is not None
             values = filled([literal(value, memory.dtype) for value in memory.data.tolist()] or ["0"])
-            head = f"{attributes} {self._declarator(memory)} = {{".lstrip()
+            kind = "MIDGE_NARROW_CONSTANT" if memory.dtype.size < 4 else "MIDGE_CONSTANT"
+            head = f"{kind} {self._declarator(memory)} = {{"
             definitions.append("\n".join([comment(memory.name), head, *indent(values), "};"]))
         return definitions
 
@@ -76,14 +90,16 @@ class Unit:
         assert memory.data is not None
         return f"const {type_name(memory.dtype)} {self.constants[memory]}[{max(memory.data.size, 1)}]"
 
-    def _declare(self, statement: s.Statement) -> None:
+    def _declare(self, statement: s.Statement, layer: s.Layer) -> None:
         if isinstance(statement, s.CallOut):
-            parameters = ", ".join(pointer_type(memory) + memory.name for memory in statement.parameters)
-            self.preamble[f"extern int {statement.name}({parameters or 'void'});"] = None
+            self.prototypes[_prototype(statement.name, statement.parameters)] = None
         elif isinstance(statement, s.Verbatim):
             self.has_fallbacks |= bool(statement.otherwise)
-            if includes := [f'#include "{header}"' for header in statement.headers]:
-                self.preamble["\n".join(guarded(statement.guard, includes, []))] = None
+            if statement.is_cpp:
+                name = self.cpp_calls[statement] = self._names.new(f"{self._prefix}_{layer.label}_vendor")
+                self.prototypes[_prototype(name, statement.parameters)] = None
+            elif includes := _includes(statement):
+                self.includes[includes] = None
 
     def _name_constants(self, statement: s.Statement, layer: s.Layer) -> None:
         roles = {node.memory: "value" for node in walk(s.operands(statement)) if isinstance(node, Load)}
@@ -123,12 +139,18 @@ class _EntryPrinter(StatementPrinter):
                 record = [f"&{self._unit.records[function]}"] if function in self._unit.records else []
                 pointers = map(self._argument, function.parameters, arguments)
                 return call_lines(self._unit.kernels[function].name, [*record, *pointers], ";")
-            case s.CallOut(name, parameters, arguments, status):
-                call = f"{name}({', '.join(map(self._argument, parameters, arguments))})"
-                return [f"if ({call} != 0) return {status};"]
+            case s.CallOut():
+                return self._checked_call(statement.name, statement, statement.status)
+            case s.Verbatim(is_cpp=True):
+                call = self._checked_call(self._unit.cpp_calls[statement], statement, VENDOR_FAILURE)
+                return guarded(statement.guard, call, self.block(statement.otherwise))
             case s.Verbatim():
                 return guarded(statement.guard, self._verbatim(statement), self.block(statement.otherwise))
         return super().statement(statement)
+
+    def _checked_call(self, name: str, call: s.CallOut | s.Verbatim, status: int) -> list[str]:
+        arguments = map(self._argument, call.parameters, call.arguments)
+        return [f"if ({name}({', '.join(arguments)}) != 0) return {status};"]
 
     def _verbatim(self, statement: s.Verbatim) -> list[str]:
         pointers = [
@@ -141,7 +163,16 @@ class _EntryPrinter(StatementPrinter):
         text = self.pointer(argument)
         if argument.memory.data is not None:
             return text
-        return f"({pointer_type(parameter)})" + (f"({text})" if " " in text else text)
+        return cast_bytes(text, parameter.dtype, parameter.writable)
+
+
+def _prototype(name: str, parameters: Sequence[Memory]) -> str:
+    return f"int {name}({', '.join(pointer_type(memory) + memory.name for memory in parameters) or 'void'})"
+
+
+def _includes(statement: s.Verbatim) -> str:
+    includes = [f'#include "{header}"' for header in statement.headers]
+    return "\n".join(guarded(statement.guard, includes, [])) if includes else ""
 
 
 def _with_layers(layer: s.Layer) -> Iterator[tuple[s.Statement, s.Layer]]:

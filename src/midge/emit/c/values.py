@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from midge.dtypes import BOOL, INDEX, INT32, DType
-from midge.emit.c.spelling import Names, comment, guarded, indent, literal, type_name
+from midge.emit.c.spelling import Names, cast_bytes, comment, guarded, indent, literal, type_name
 from midge.ir import expr as e
-from midge.ir.assembly import Instruction
+from midge.ir.assembly import Extension, Instruction
 from midge.ir.bounds import Bounds
 from midge.targets import Target
 
@@ -19,11 +19,24 @@ _BINDING = {"add": _SUM, "sub": _SUM, "mul": _PRODUCT, "div": _PRODUCT}
 
 
 class Helpers:
-    """Static inline functions, each defined once and after those that it calls."""
+    """The functions that kernels call, each defined once and after those that it calls.
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    It also notes what the printed code asks of a build.
+    """
+
+    def __init__(self, target: Target, prefix: str = "") -> None:
+        self.target, self.prefix = target, prefix
         self.definitions: dict[str, str] = {}
+        self.extensions: set[Extension] = set()
+        self.float_types: set[DType] = set()  # those that it computes with, not those that it only moves
+        self.has_assembly = False
+
+    def guard(self, extension: Extension | None) -> str:
+        """The preprocessor's condition for using inline assembly that needs this extension."""
+        if extension is None:
+            return "defined(__GNUC__)"
+        self.extensions.add(extension)
+        return f"MIDGE_USE_{extension.name}"
 
     def use(
         self,
@@ -37,7 +50,7 @@ class Helpers:
         name += "_" + type_name(next(iter(parameters.values()))).removesuffix("_t")
         if name not in self.definitions:
             listed = ", ".join(f"{type_name(dtype)} {parameter}" for parameter, dtype in parameters.items())
-            lines = [f"HELPER {type_name(result)} {name}({listed})", "{", *indent(body()), "}"]
+            lines = [f"MIDGE_HELPER {type_name(result)} {name}({listed})", "{", *indent(body()), "}"]
             self.definitions[name] = "\n".join([comment(note), *lines] if note else lines)
         return name
 
@@ -73,6 +86,8 @@ class ValuePrinter:
 
     def _print(self, node: e.Expr) -> tuple[str, int]:
         assert node.lanes == 1, "C gets scalar kernels"
+        if isinstance(node, e.Binary | e.Compare | e.Convert | e.Apply):
+            self.helpers.float_types.update(each.dtype for each in (node, *node.args) if each.dtype.is_float)
         match node:
             case e.Const():
                 return literal(node.value, node.dtype), _ATOM if node.value >= 0 else _LOOSE
@@ -120,7 +135,16 @@ class ValuePrinter:
         if op == "sub" and isinstance(a, e.Const) and a.value == 0 and not dtype.is_float:
             return f"-{self.text(b, _ATOM)}", _LOOSE
         left, right = (binding, binding + 1) if binding else (_ATOM, _ATOM)
-        return f"{self.text(a, left)} {symbol} {self.text(b, right)}", binding
+        if dtype.is_float and op == "div":
+            return f"{self.text(a, left)} / {self._pinned(self.text(b), dtype)}", binding
+        text = f"{self.text(a, left)} {symbol} {self.text(b, right)}"
+        return (self._pinned(text, dtype), _ATOM) if dtype.is_float and op == "mul" else (text, binding)
+
+    def _pinned(self, text: str, dtype: DType) -> str:
+        """Some of clang's flags fuse products and invert divisors, whatever a pragma says."""
+        body = [f"MIDGE_PIN_{type_name(dtype).upper()}(x);", "return x;"]
+        note = "The value as it is, hidden from a compiler that would change the arithmetic around it."
+        return f"{self.helpers.use('pinned', dtype, {'x': dtype}, lambda: body, note)}({text})"
 
     def _compare(self, node: e.Compare, a: e.Expr, b: e.Expr) -> tuple[str, int]:
         # Compilers warn of a comparison that its operands' types decide, unless it is in a function.
@@ -147,15 +171,14 @@ class ValuePrinter:
             printer.spelt = {parameter: parameter.name for parameter in parameters}
             result = primitive.expand(*parameters)
             lines = [*printer.temporaries([result]), f"return {printer.text(result)};"]
-            if not isinstance(primitive, Instruction):
+            if not isinstance(primitive, Instruction) or not self.helpers.target.has(primitive.extension):
                 return lines
             output, *constraints = [*primitive.constraints, *["r"] * len(types)]
             inputs = ", ".join(f'"{kind}"({name})' for kind, name in zip(constraints, types, strict=False))
             keyword = "__asm__" if primitive.template else "__asm__ __volatile__"
             assembly = f'{keyword}("{primitive.template}" : "{output}"(result) : {inputs});'
-            return guarded(
-                primitive.guard, [f"{type_name(node.dtype)} result;", assembly, "return result;"], lines
-            )
+            guard = self.helpers.guard(primitive.extension)
+            return guarded(guard, [f"{type_name(node.dtype)} result;", assembly, "return result;"], lines)
 
         function = self.helpers.use(
             primitive.name, node.dtype, types, body, (primitive.__doc__ or "").split("\n")[0]
@@ -165,4 +188,4 @@ class ValuePrinter:
     def _load(self, node: e.Load) -> str:
         if type_name(node.dtype) == type_name(node.memory.dtype):
             return f"{self.spelt[node.memory]}[{self.text(node.args[0])}]"
-        return f"*(const {type_name(node.dtype)} *)({self.pointer(e.Pointer(node.memory, node.args[0]))})"
+        return "*" + cast_bytes(self.pointer(e.Pointer(node.memory, node.args[0])), node.dtype, writable=False)

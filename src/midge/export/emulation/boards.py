@@ -1,6 +1,10 @@
 """For each target: its compiler, and the machine that QEMU runs it on."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 _MEGABYTE = 1 << 20
 
@@ -26,6 +30,11 @@ class Machine:
     ram: Region
     loading: str = "-kernel firmware.elf"
 
+    def without_limits(self) -> Machine:
+        """For an image that is measured but not run."""
+        flash = Region(self.flash.start, 1 << 30)
+        return replace(self, flash=flash, ram=Region(flash.start + flash.size, 1 << 29))
+
 
 @dataclass(frozen=True)
 class Board:
@@ -34,44 +43,70 @@ class Board:
     start_up: tuple[str, ...]  # sources in harness/
     runtime: tuple[str, ...] = ()  # likewise, for the routines that the compiler may call
     machine: Machine | None = None  # None to run natively
+    triple: str = ""  # by which clang knows the architecture
+
+    def flags_under(self, flags: Sequence[str]) -> list[str]:
+        """The board's flags. A build that names its core gets none, so that it is the user's own."""
+        return [] if _core_of(flags) else self.flags.split()
+
+    def machine_for(self, flags: Sequence[str]) -> Machine | None:
+        if self.compiler is _ARM_GCC and (core := _core_of(flags)):
+            return _ARM_MACHINES.get(core, _AN547)  # a Cortex-M55 has the instructions of all the others
+        return self.machine
 
 
+def _core_of(flags: Sequence[str]) -> str | None:
+    named = [flag.partition("=")[2] for flag in flags if flag.startswith(("-mcpu=", "-march="))]
+    return re.split(r"[+.]", named[-1])[0] if named else None
+
+
+_RUNTIME = ("memory.c", "instrumentation.c")
 _ARM_GCC = Tool("arm-none-eabi-gcc", "gcc-arm-none-eabi")
 _ARM_QEMU = Tool("qemu-system-arm", "qemu-system-arm")
 
+# A micro:bit with far more memory than the real one, since only this board has a true M0.
+_MICROBIT = Machine(
+    _ARM_QEMU,
+    f"-M microbit -global nrf51-soc.flash-size={16 * _MEGABYTE} -global nrf51-soc.sram-size={16 * _MEGABYTE}",
+    vectors=0,
+    flash=Region(0x400, 16 * _MEGABYTE - 0x400),
+    ram=Region(0x2000_0000, 16 * _MEGABYTE),
+)
+_AN386 = Machine(
+    _ARM_QEMU,
+    "-M mps2-an386",
+    vectors=0,
+    flash=Region(0x2100_0000, 16 * _MEGABYTE),
+    ram=Region(0x2000_0000, 4 * _MEGABYTE),
+)
+_AN547 = Machine(
+    _ARM_QEMU,
+    "-M mps3-an547",
+    vectors=0,
+    flash=Region(0x6000_0000, 16 * _MEGABYTE),
+    ram=Region(0x6100_0000, 16 * _MEGABYTE),
+)
+_ARM_MACHINES = {
+    **dict.fromkeys(("cortex-m0", "cortex-m0plus", "cortex-m1", "armv6-m", "armv6s-m"), _MICROBIT),
+    **dict.fromkeys(("cortex-m3", "cortex-m4"), _AN386),
+}
 
-def _cortex_m(flags: str, options: str, flash: Region, ram: Region) -> Board:
-    machine = Machine(_ARM_QEMU, options, 0, flash, ram)
-    return Board(_ARM_GCC, f"-mthumb {flags}", ("cortex_m.c", "semihosting.c"), ("memory.c",), machine)
+
+def _cortex_m(flags: str, machine: Machine) -> Board:
+    start_up = ("cortex_m.c", "semihosting.c")
+    return Board(_ARM_GCC, f"-mthumb {flags}", start_up, _RUNTIME, machine, "arm-none-eabi")
 
 
 BOARDS = {
     "c99": Board(Tool("cc", "gcc"), "", ("host.c",)),
-    # A micro:bit with far more memory than the real one, since only this board has a true M0.
-    "cortex-m0": _cortex_m(
-        "-mcpu=cortex-m0",
-        f"-M microbit -global nrf51-soc.flash-size={16 * _MEGABYTE} "
-        f"-global nrf51-soc.sram-size={16 * _MEGABYTE}",
-        flash=Region(0x400, 16 * _MEGABYTE - 0x400),
-        ram=Region(0x2000_0000, 16 * _MEGABYTE),
-    ),
-    "cortex-m4": _cortex_m(
-        "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
-        "-M mps2-an386",
-        flash=Region(0x2100_0000, 16 * _MEGABYTE),
-        ram=Region(0x2000_0000, 4 * _MEGABYTE),
-    ),
-    "cortex-m55": _cortex_m(
-        "-mcpu=cortex-m55 -mfloat-abi=hard",
-        "-M mps3-an547",
-        flash=Region(0x6000_0000, 16 * _MEGABYTE),
-        ram=Region(0x6100_0000, 16 * _MEGABYTE),
-    ),
+    "cortex-m0": _cortex_m("-mcpu=cortex-m0", _MICROBIT),
+    "cortex-m4": _cortex_m("-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard", _AN386),
+    "cortex-m55": _cortex_m("-mcpu=cortex-m55 -mfloat-abi=hard", _AN547),
     "rv32imc": Board(
         Tool("riscv64-unknown-elf-gcc", "gcc-riscv64-unknown-elf"),
         "-march=rv32imc -mabi=ilp32",
         ("riscv.c", "semihosting.c"),
-        ("memory.c",),
+        _RUNTIME,
         Machine(
             Tool("qemu-system-riscv32", "qemu-system-misc"),
             "-M virt -bios none",
@@ -79,12 +114,13 @@ BOARDS = {
             flash=Region(0x8000_0400, 16 * _MEGABYTE - 0x400),
             ram=Region(0x8100_0000, 16 * _MEGABYTE),
         ),
+        "riscv32-unknown-elf",
     ),
     "xtensa": Board(
         Tool("xtensa-lx106-elf-gcc", "gcc-xtensa-lx106"),
         "-mlongcalls -mtext-section-literals",
         ("xtensa.c",),
-        ("memory.c", "integer_routines.c", "float_routines.c"),
+        (*_RUNTIME, "integer_routines.c", "float_routines.c"),
         Machine(
             Tool("qemu-system-xtensa", "qemu-system-misc"),
             "-M sim -cpu lx106 -m 64M",
@@ -93,5 +129,6 @@ BOARDS = {
             ram=Region(0x6100_0000, 16 * _MEGABYTE),
             loading="-device loader,file=firmware.elf,cpu-num=0",  # -kernel hangs on this core
         ),
+        "xtensa-none-elf",
     ),
 }

@@ -19,8 +19,9 @@ from midge.compiler.visits import visits
 from midge.dtypes import Array
 from midge.errors import InputError, RunError
 from midge.export.emulation.boards import BOARDS
+from midge.export.emulation.builds import RELEASE_BUILD, Build, Extras
 from midge.export.emulation.cycles import cycles_of_visits
-from midge.export.emulation.toolchain import HARNESS, STRICT, Extras, Sizes, Toolchain, require_tools
+from midge.export.emulation.toolchain import HARNESS, Sizes, Toolchain, require_tools, tools_of
 from midge.export.generate import Export
 from midge.export.rendering import render
 
@@ -57,11 +58,11 @@ class Outcome:
 class Emulator:
     """Each method starts the firmware afresh. A model's state lasts through the runs of one call."""
 
-    def __init__(self, export: Export, folder: Path, extras: Extras, timeout: float) -> None:
+    def __init__(self, export: Export, folder: Path, extras: Extras, timeout: float, build: Build) -> None:
         self.export, self._folder, self._extras, self._timeout = export, folder, extras, timeout
         self._main = export.compiled.program.main
         self._target = export.compiled.target.name
-        self._toolchain = Toolchain(BOARDS[self._target], folder, extras)
+        self._toolchain = Toolchain(BOARDS[self._target], folder, extras, build)
         self.is_native = BOARDS[self._target].machine is None
         self.has_self_test = f"{export.name}_self_test(void *" in export.files[f"{export.name}.h"]
         (folder / "export").mkdir()
@@ -76,6 +77,7 @@ class Emulator:
         extras: Extras | None = None,
         timeout: float | None = None,
         builds_only: bool = False,
+        build: Build = RELEASE_BUILD,
     ) -> Iterator[Emulator]:
         """With `builds_only`, QEMU need not be installed."""
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
@@ -83,9 +85,10 @@ class Emulator:
                 f"the timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout}."
             )
         if not builds_only:
-            require_tools(BOARDS[export.compiled.target.name])
+            board = BOARDS[export.compiled.target.name]
+            require_tools(tool for tool in tools_of(board) if not (build.compiler and tool is board.compiler))
         with tempfile.TemporaryDirectory(prefix="midge-") as folder:
-            yield cls(export, Path(folder), extras or Extras(), timeout or _TIMEOUT)
+            yield cls(export, Path(folder), extras or Extras(), timeout or _TIMEOUT, build)
 
     def run(self, runs: Runs) -> Outcome:
         """Raises RunError for a status other than 0, and DeviceFault for worse."""
@@ -103,12 +106,6 @@ class Emulator:
         """Of the model as firmware links it: with the compiler's routines, and without the self-test."""
         roots = [f"{self.export.name}_{function}" for function in ("invoke", "init", "input", "output")]
         return self._toolchain.sizes(self._objects(hooked=False), roots)
-
-    def stack_frames(self) -> int:
-        """The frames of an invoke and of its deepest kernel, without assembly or the compiler's routines."""
-        frames = self._toolchain.frames(self._objects(hooked=False))
-        callers = [name for name in frames if name.startswith((f"{self.export.name}_invoke", "run_invoke"))]
-        return sum(frames.pop(name) for name in callers) + max(frames.values())
 
     def count_instructions(self, inputs: Sequence[Array]) -> list[int]:
         """For each op of the main subgraph, in the first invoke."""
@@ -151,11 +148,11 @@ class Emulator:
         folder = self._folder / "export"
         hooks = [f'-D{name.upper()}_HOOKS="../hooks.h"'] if hooked else []
         ours = [
-            compile(folder / file, *STRICT, *(hooks if file == f"{name}.c" else []))
+            compile(folder / file, *(hooks if file == f"{name}.c" else []))
             for file in self.export.files
-            if file.endswith(".c")
+            if not file.endswith(".h")
         ]
-        return ours + [compile(source, "-iquote", str(folder)) for source in self._extras.sources]
+        return ours + [compile(source, "-iquote", str(folder), is_ours=False) for source in self._extras.sources]
 
     def _build(self, mode: str, run_count: int, spans: Sequence[range] = ()) -> None:
         values = {
@@ -172,8 +169,8 @@ class Emulator:
         (self._folder / "hooks.h").write_text(render("emulation/hooks.h", **values))
         with tempfile.NamedTemporaryFile("w", suffix=".c", dir=self._folder, delete=False) as main:
             main.write(render("emulation/main.c", **values))
-        harness = self._toolchain.compile(Path(main.name), *STRICT, "-iquote", str(HARNESS))
-        self._toolchain.link([harness, *self._objects(hooked=mode != "plain")])
+        harness = self._toolchain.compile(Path(main.name), "-w", "-iquote", str(HARNESS))
+        self._toolchain.link([*self._objects(hooked=mode != "plain"), harness])
 
     def _prepare(self, runs: Runs) -> None:
         with (self._folder / "inputs.bin").open("wb") as file:

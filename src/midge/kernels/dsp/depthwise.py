@@ -9,11 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from midge.dtypes import INT16
-from midge.kernels.kernel import Kernel
+from midge.ir.assembly import Assembly
+from midge.kernels.dsp.words import rows_are_word_aligned
+from midge.kernels.kernel import Declined, Kernel
 from midge.kernels.tiled.depthwise import ARGUMENTS, depthwise_kernel, depthwise_layer, short_scheme
 from midge.steps import Contract
 from midge.targets import Target
-from midge.targets.arm import HAS_DSP
+from midge.targets.arm import DSP
 
 _ORDER = (0, 2, 1, 3)
 # Below the caller's arguments are ten saved registers, and then three words of this function's own.
@@ -25,23 +27,15 @@ def depthwise(step: Contract, target: Target) -> Kernel | None:
     if not step.is_depthwise:
         return None
     layer = depthwise_layer(step, lanes=4)
+    if not rows_are_word_aligned(step.input):
+        raise Declined("its input does not start on a word")
     scheme = short_scheme(layer, _ORDER, doubles_weights=True)
     assembly = partial(_assembly, layer.rounds_negatives)
-    return depthwise_kernel(
-        step,
-        layer,
-        replace(
-            scheme,
-            name=f"dsp{scheme.name}",
-            weight_type=INT16,
-            weight_factor=2,
-            guard=HAS_DSP,
-            assembly=assembly,
-        ),
-    )
+    scheme = replace(scheme, name=f"dsp{scheme.name}", weight_type=INT16, weight_factor=2, assembly=assembly)
+    return replace(depthwise_kernel(step, layer, scheme), word_aligned=step.input)
 
 
-def _assembly(is_signed: bool, taps: int, columns: int) -> list[str]:
+def _assembly(is_signed: bool, taps: int, columns: int) -> Assembly:
     # The input pointer moves on after each two taps, since an address can add one stride or two.
     moves = max(taps - 2, 0) // 2
     row = []
@@ -67,7 +61,7 @@ def _assembly(is_signed: bool, taps: int, columns: int) -> list[str]:
             f"ssat {total}, #8, {total}",
             f"strb {total}, [r9], #1",
         ]
-    return [
+    lines = [
         "push {r1, r4-r11, lr}",
         "sub sp, sp, #12",
         *["sub r3, r3, r2, lsl #1"] * moves,
@@ -106,3 +100,4 @@ def _assembly(is_signed: bool, taps: int, columns: int) -> list[str]:
         "add sp, sp, #16",
         "pop {r4-r11, pc}",
     ]
+    return Assembly(DSP, lines, stack_bytes=52)

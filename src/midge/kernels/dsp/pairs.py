@@ -14,6 +14,7 @@ import numpy as np
 
 from midge.dtypes import INT8, Array, DType
 from midge.ir import Builder, Expr, Var
+from midge.ir.assembly import Line, Repeated
 from midge.targets.arm import even_bytes, high_half, low_half, odd_bytes
 
 
@@ -57,7 +58,10 @@ class Unrolled:
     times: int  # a power of two
 
     def prepare(self, count: str, entry: str, spare: str) -> list[str]:
-        """Turns a count of steps into one of turns, for lr, and finds the address to enter at."""
+        """Turns a count of steps into one of turns, for lr, and finds the address to enter at.
+
+        Jump there with MOV where branch targets are checked: BX and LDR would demand a landing pad.
+        """
         return [
             f"rsb {spare}, {count}, #0",
             f"and {spare}, {spare}, #{self.times - 1}",
@@ -71,5 +75,5 @@ class Unrolled:
         ]
 
     @property
-    def loop(self) -> list[str]:
-        return ["2:", f".rept {self.times}", *self.step, ".endr", "subs lr, lr, #1", "bne 2b"]
+    def loop(self) -> list[Line]:
+        return ["2:", Repeated(self.times, self.step), "subs lr, lr, #1", "bne 2b"]

@@ -6,10 +6,11 @@ Registers:  r0 inputs, r1 weights, r2 r3 r10 a pair of inputs of each pixel, r4-
 
 from midge.dtypes import INDEX, INT8, INT32
 from midge.ir import Builder, Expr, Memory, Pointer, const, select, variable
+from midge.ir.assembly import Assembly, IfDefined, Line
 from midge.ir.statements import Subroutine
 from midge.kernels.dsp.pairs import Pairs, Unrolled
 from midge.kernels.tiled.requantize import Records
-from midge.targets.arm import HAS_DSP
+from midge.targets.arm import CHECKS_BRANCH_TARGETS, DSP
 
 PIXELS = 3  # with two filters that is six sums, which with the operands and pointers fills the registers
 _UNROLL = 16
@@ -48,12 +49,11 @@ def three_pixels(pairs: Pairs, records: Records | None) -> Subroutine:
         "Three pixels by two filters at a time.",
         [*memories, *(numbers if records else [words])],
         b.body,
-        HAS_DSP,
-        _assembly(pairs, records),
+        Assembly(DSP, _assembly(pairs, records), stack_bytes=64),
     )
 
 
-def _assembly(pairs: Pairs, records: Records | None) -> list[str]:
+def _assembly(pairs: Pairs, records: Records | None) -> list[Line]:
     def step(starts: bool) -> list[str]:
         lines = ["ldm r0!, {r2, r3, r10}", "ldr r11, [r1], #4", *pairs.unpack("r11")]
         for pixel, x in enumerate(("r2", "r3", "r10")):
@@ -71,7 +71,7 @@ def _assembly(pairs: Pairs, records: Records | None) -> list[str]:
         "push {r2-r8}",  # the output, two places and its end; the inputs, the turns and the entry
         "1: ldrd r0, lr, [sp, #16]",
         *step(starts=True),
-        "ldr pc, [sp, #24]",
+        IfDefined(CHECKS_BRANCH_TARGETS, ["ldr r12, [sp, #24]", "mov pc, r12"], ["ldr pc, [sp, #24]"]),
         *rest.loop,
         *(_store_outputs(pairs, records) if records else ["ldr r0, [sp]", "stm r0, {r4-r9}"]),
         "add sp, sp, #28",

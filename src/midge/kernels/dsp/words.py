@@ -4,11 +4,17 @@ from functools import reduce
 
 from midge.dtypes import INT8, INT32, UINT8, UINT16, UINT32
 from midge.ir import Builder, Expr, Pointer
+from midge.steps import View
 from midge.targets.arm import even_bytes, odd_bytes
 
 
+def rows_are_word_aligned(view: View) -> bool:
+    """Whether each run along the last axis starts a whole number of words into the buffer."""
+    return all(elements * view.dtype.size % 4 == 0 for elements in (view.offset, view.shape[-1]))
+
+
 def load_word(pointer: Pointer) -> Expr:
-    """From any alignment. Compilers make one load of this."""
+    """From any alignment. Compilers make one load of this, where the build allows it."""
     part = UINT8 if pointer.memory.dtype is INT8 else UINT16
     parts = (pointer[index].to(part).to(UINT32) << part.bits * index for index in range(4 // part.size))
     return reduce(lambda word, part: word | part, parts).to(INT32)

@@ -2,8 +2,9 @@
 
 from midge.dtypes import INDEX, INT8, INT32
 from midge.ir import Builder, Memory, Pointer, variable
+from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
-from midge.targets.arm import HAS_HELIUM
+from midge.targets.arm import HELIUM
 
 _TO, _FROM = Memory("to", INT8, writable=True), Memory("from", INT8)
 _LENGTH = variable("length", INDEX)
@@ -13,12 +14,13 @@ def _fill_bytes() -> Subroutine:
     b, value = Builder(), variable("value", INT32)
     with b.loop("i", _LENGTH) as i:
         b.store(Pointer.at(_TO) + i, value.to(INT8))
-    assembly = [
+    lines = [
         *("push {lr}", "vdup.8 q0, r1"),
         *("dlstp.8 lr, r2", "1: vstrb.8 q0, [r0], #16", "letp lr, 1b"),
         "pop {pc}",
     ]
-    return Subroutine("fill_bytes", "Like memset.", [_TO, value, _LENGTH], b.body, HAS_HELIUM, assembly)
+    assembly = Assembly(HELIUM, lines, stack_bytes=4)
+    return Subroutine("fill_bytes", "Like memset.", [_TO, value, _LENGTH], b.body, assembly)
 
 
 def _copy_rows() -> Subroutine:
@@ -26,7 +28,7 @@ def _copy_rows() -> Subroutine:
     rows, to_stride, from_stride = (variable(name, INDEX) for name in ("rows", "to_stride", "from_stride"))
     with b.loop("row", rows) as row, b.loop("i", _LENGTH) as i:
         b.store(Pointer.at(_TO) + (row * to_stride + i), Pointer.at(_FROM)[row * from_stride + i])
-    assembly = [
+    lines = [
         *("push {r4-r7, lr}", "ldrd r6, r7, [sp, #20]"),
         *("1: mov r4, r0", "mov r5, r1"),
         *("dlstp.8 lr, r2", "2: vldrb.8 q0, [r5], #16", "vstrb.8 q0, [r4], #16", "letp lr, 2b"),
@@ -34,7 +36,8 @@ def _copy_rows() -> Subroutine:
         "pop {r4-r7, pc}",
     ]
     parameters = (_TO, _FROM, _LENGTH, rows, to_stride, from_stride)
-    return Subroutine("copy_rows", "At least one byte.", parameters, b.body, HAS_HELIUM, assembly)
+    assembly = Assembly(HELIUM, lines, stack_bytes=20)
+    return Subroutine("copy_rows", "At least one byte.", parameters, b.body, assembly)
 
 
 FILL_BYTES, COPY_ROWS = _fill_bytes(), _copy_rows()

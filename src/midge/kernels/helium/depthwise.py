@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 
 from midge.ir import Expr, Pointer
+from midge.ir.assembly import Assembly
 from midge.kernels.helium.requantize import LANES, RECORD_WORDS, Requantizer, load_eight
 from midge.kernels.kernel import Kernel
 from midge.kernels.tiled.depthwise import ARGUMENTS, Scheme, depthwise_kernel, depthwise_layer
 from midge.steps import Contract
 from midge.targets import Target
-from midge.targets.arm import HAS_HELIUM
+from midge.targets.arm import HELIUM
 
 # Below the caller's arguments are ten saved core registers and four vector registers.
 _SLOT = {name: f"[sp, #{104 + 4 * index}]" for index, name in enumerate(ARGUMENTS[4:])}
@@ -35,11 +36,11 @@ def depthwise(step: Contract, target: Target) -> Kernel | None:
         return requantizer.output(total, record + (lanes + lane // LANES * RECORD_WORDS), lane % LANES)
 
     name, assembly = f"helium{lanes}{requantizer.name}", partial(_assembly, requantizer, halves)
-    scheme = Scheme(name, range(lanes), records, finish, guard=HAS_HELIUM, assembly=assembly)
+    scheme = Scheme(name, range(lanes), records, finish, assembly=assembly)
     return depthwise_kernel(step, layer, scheme)
 
 
-def _assembly(requantizer: Requantizer, halves: int, taps: int, columns: int) -> list[str]:
+def _assembly(requantizer: Requantizer, halves: int, taps: int, columns: int) -> Assembly:
     row, finish = [], []
     for tap in range(taps):
         for half in range(halves):
@@ -61,7 +62,7 @@ def _assembly(requantizer: Requantizer, halves: int, taps: int, columns: int) ->
             *requantizer.narrow(2 * half, "r12", spare=4),
             f"vstrb.16 q{2 * half}, [r5], #{LANES}",
         ]
-    return [
+    lines = [
         "push {r1, r4-r11, lr}",
         "vpush {d8-d15}",
         f"mov r4, #{taps - 1}",
@@ -92,3 +93,4 @@ def _assembly(requantizer: Requantizer, halves: int, taps: int, columns: int) ->
         "vpop {d8-d15}",
         "pop {r1, r4-r11, pc}",
     ]
+    return Assembly(HELIUM, lines, stack_bytes=104)

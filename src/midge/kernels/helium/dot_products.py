@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 from midge.dtypes import INDEX, INT8, INT32
 from midge.ir import Builder, Memory, Pointer, const, minimum, variable
+from midge.ir.assembly import Assembly, Line, Repeated
 from midge.ir.statements import Subroutine
 from midge.kernels.helium.requantize import LANES, RECORD_WORDS, Requantizer, load_eight
-from midge.targets.arm import HAS_HELIUM, byte_of
+from midge.targets.arm import HELIUM, byte_of
 
 VECTOR = 16
 _SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
+_SAVED_BYTES = 108  # the registers that are pushed
 _PRODUCTS_A_TURN = 24  # instructions that multiply, in one turn of the loop
 
 
@@ -57,11 +59,10 @@ class DotProducts:
             f"A tile of {height} by {width} at a time: pixels by filters of {depth} weights.",
             [*memories, channels, *places],
             b.body,
-            HAS_HELIUM,
             self._assembly(),
         )
 
-    def _assembly(self) -> list[str]:
+    def _assembly(self) -> Assembly:
         frame = 4 * LANES * self.height
         sums = ", ".join(_SUMS[: self.height * self.width])
         if self.height == 1:
@@ -85,7 +86,7 @@ class DotProducts:
                 "cmp r11, r12",
                 "bne 2b",
             ]
-        return [
+        lines = [
             "push {r4-r11, lr}",
             "vpush {d8-d15}",
             "push {r2, r3}",
@@ -95,7 +96,7 @@ class DotProducts:
             "1:",
             *tiles,
             f"ldrd r0, r2, [sp, #{frame}]",
-            *self._store(arguments=frame + 108),
+            *self._store(arguments=frame + _SAVED_BYTES),
             f"subs r2, r2, #{LANES}",
             f"strd r0, r2, [sp, #{frame}]",
             "bgt 1b",
@@ -103,8 +104,9 @@ class DotProducts:
             "vpop {d8-d15}",
             "pop {r4-r11, pc}",
         ]
+        return Assembly(HELIUM, lines, stack_bytes=frame + _SAVED_BYTES)
 
-    def _products(self) -> list[str]:
+    def _products(self) -> list[Line]:
         steps, unroll = self.depth // VECTOR, _PRODUCTS_A_TURN // self.height // self.width
         if steps <= 8:  # an offset reaches this far
             return [line for step in range(steps) for line in self._step(f", #{VECTOR * step}]")]
@@ -112,7 +114,7 @@ class DotProducts:
         return [
             *step * (steps % unroll),
             f"movw r9, #{steps // unroll}",
-            *("3:", f".rept {unroll}", *step, ".endr", "subs r9, r9, #1", "bne 3b"),
+            *("3:", Repeated(unroll, step), "subs r9, r9, #1", "bne 3b"),
             f"movw r9, #{self.depth}",
             *(f"sub r{3 + 2 * pixel}, r{3 + 2 * pixel}, r9" for pixel in range(self.height)),
         ]

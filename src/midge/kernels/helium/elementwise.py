@@ -7,6 +7,7 @@ import numpy as np
 from midge.dtypes import FLOAT32, INDEX, INT32, UINT8
 from midge.fixedpoint.formulas import ScaledSum
 from midge.ir import Builder, Memory, Pointer, setting, table, variable
+from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
 from midge.kernels.helium.formulas import vector_loop
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
@@ -16,7 +17,7 @@ from midge.kernels.tiled.lookup import results_of
 from midge.kernels.tiled.quantize import takes_thresholds, thresholds
 from midge.steps import Map, identity
 from midge.targets import Target
-from midge.targets.arm import HAS_HELIUM, HAS_HELIUM_FLOATS, load_constant
+from midge.targets.arm import HELIUM, HELIUM_FLOATS, load_constant
 
 _SHORTEST_RUN = 16
 
@@ -39,13 +40,14 @@ def lookup(step: Map, target: Target) -> Kernel | None:
     (output, source, found), count, b = map(Pointer.at, memories), variable("count", INDEX), Builder()
     with b.loop("i", count) as i:
         b.store(output + i, found[source[i].to(UINT8)])
-    assembly = [
+    lines = [
         *("push {lr}", "dlstp.8 lr, r3"),
         *("1: vldrb.8 q0, [r1], #16", "vldrb.u8 q1, [r2, q0]", "vstrb.8 q1, [r0], #16", "letp lr, 1b"),
         "pop {pc}",
     ]
     name = f"look_up_{step.inputs[0].dtype}_{step.output.dtype}"
-    loop = Subroutine(name, "A table of 256 bytes.", [*memories, count], b.body, HAS_HELIUM, assembly)
+    assembly = Assembly(HELIUM, lines, stack_bytes=4)
+    loop = Subroutine(name, "A table of 256 bytes.", [*memories, count], b.body, assembly)
     return _over_runs("lookup", step, loop, table("results", results))
 
 
@@ -61,7 +63,7 @@ def quantize(step: Map, target: Target) -> Kernel | None:
     with b.loop("i", count) as i:
         b.store(output + i, formula(source[i]))
     reciprocal = int(np.float32(1 / formula.scale).view(np.int32))
-    assembly = [
+    lines = [
         "push {r4-r7, lr}",
         *load_constant("r4", reciprocal),
         *load_constant("r5", formula.zero_point - formula.dtype.min),
@@ -74,9 +76,8 @@ def quantize(step: Map, target: Target) -> Kernel | None:
     ]
     scale_bits = int(np.float32(formula.scale).view(np.uint32))
     name = f"quantize_{formula.dtype}_{scale_bits:08x}_{formula.zero_point - formula.dtype.min}"
-    loop = Subroutine(
-        name, "Four elements at a time.", [*memories, count], b.body, HAS_HELIUM_FLOATS, assembly
-    )
+    assembly = Assembly(HELIUM_FLOATS, lines, stack_bytes=20)
+    loop = Subroutine(name, "Four elements at a time.", [*memories, count], b.body, assembly)
     ends = np.append(thresholds(formula), np.float32("nan")).view(np.int32)
     return _over_runs("quantize", step, loop, table("ends", ends))
 

@@ -12,10 +12,11 @@ from midge.dtypes import INDEX, INT8, INT16, INT32, UINT8, DType
 from midge.fixedpoint.rounding import rescale
 from midge.ir import Builder, Expr, Memory, Pointer, variable
 from midge.ir import expr as e
+from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
 from midge.kernels.kernel import Declined
 from midge.steps import Formula
-from midge.targets.arm import HAS_HELIUM, load_constant
+from midge.targets.arm import HELIUM, load_constant
 
 _LOADS = {INT8: "vldrb.s32", UINT8: "vldrb.u32", INT16: "vldrh.s32", INT32: "vldrw.32"}
 _STORES = {1: "vstrb.32", 2: "vstrh.32", 4: "vstrw.32"}
@@ -30,13 +31,13 @@ def vector_loop(formula: Formula, types: Sequence[DType]) -> Subroutine:
     result = formula(*inputs)
     if len(types) > 2 or not {*types, result.dtype} <= set(_LOADS):
         raise Declined("it takes one or two inputs, and integers of up to 32 bits")
-    assembly = _Compilation(inputs, result).assembly
+    assembly = Assembly(HELIUM, _Compilation(inputs, result).lines, stack_bytes=100)
     memories = [Memory("output", result.dtype, True), *(Memory(f"input{i}", t) for i, t in enumerate(types))]
     (output, *sources), count, b = map(Pointer.at, memories), variable("count", INDEX), Builder()
     with b.loop("i", count) as i:
         b.store(output + i, formula(*(b.let("value", source[i]) for source in sources)))
-    name = f"formula_{zlib.crc32(repr([assembly, result.dtype]).encode()):08x}"
-    return Subroutine(name, "Four elements at a time.", [*memories, count], b.body, HAS_HELIUM, assembly)
+    name = f"formula_{zlib.crc32(repr([assembly.lines, result.dtype]).encode()):08x}"
+    return Subroutine(name, "Four elements at a time.", [*memories, count], b.body, assembly)
 
 
 class _Compilation:
@@ -52,7 +53,7 @@ class _Compilation:
         self._before: list[str] = []
         self._loop: list[str] = []
         size, value = result.dtype.size, self._value(stored)
-        self.assembly = [
+        self.lines = [
             *("push {r4-r11, lr}", "vpush {d8-d15}"),
             *self._before,
             *(f"dlstp.32 lr, r{len(inputs) + 1}", "1:"),

@@ -2,11 +2,12 @@
 
 from midge.dtypes import INDEX, INT8
 from midge.ir import Builder, Memory, Pointer, variable
+from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
 from midge.kernels.kernel import KernelBuilder
 from midge.kernels.tiled.reduce import Grid, Lanes
 from midge.steps import Combine
-from midge.targets.arm import HAS_HELIUM
+from midge.targets.arm import HELIUM
 
 _COUNT = 16
 
@@ -22,9 +23,8 @@ def _combine(k: KernelBuilder, combine: Combine, grid: Grid, to: Pointer) -> Non
             b.assign(total, combine(total, values[lane].to(dtype)))
         b.store(results + lane, total)
     name = f"{combine.name.lower()}_of_sixteen"
-    loop = Subroutine(
-        name, "For sixteen columns.", [*memories, *numbers], b.body, HAS_HELIUM, _assembly(combine)
-    )
+    assembly = Assembly(HELIUM, _assembly(combine), stack_bytes=28)
+    loop = Subroutine(name, "For sixteen columns.", [*memories, *numbers], b.body, assembly)
     k.call(loop, to, grid.source, grid.columns, grid.column_stride, grid.rows, grid.row_stride)
 
 

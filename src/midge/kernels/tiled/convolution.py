@@ -11,7 +11,7 @@ import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32, UINT8, UINT32, DType
 from midge.ir import Builder, Expr, Memory, Pointer, const, minimum, setting, table, variable
-from midge.ir.assembly import settled
+from midge.ir.assembly import Assembly, settled
 from midge.ir.statements import Subroutine
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.kernels.loops import operands
@@ -20,7 +20,7 @@ from midge.kernels.tiled.layer import Layer
 from midge.kernels.tiled.requantize import Finisher
 from midge.steps import Contract
 from midge.targets import Target
-from midge.targets.arm import HAS_THUMB
+from midge.targets.arm import THUMB
 
 _UNROLL = 4
 
@@ -108,21 +108,22 @@ def multiply(height: int, width: int, input_type: DType, weight_type: DType) -> 
     for index, total in enumerate(total for row in totals for total in row):
         b.store(sums + index, total.to(INT32))
     note = f"Sums for a tile of {height} by {width}: pixels by filters."
-    assembly = _thumb_assembly() if (height, width, input_type) == (1, 4, UINT8) else ()
+    assembly = _thumb_assembly() if (height, width, input_type) == (1, 4, UINT8) else None
     name = f"multiply_{input_type}_{height}x{width}"
-    return Subroutine(name, note, [*memories, depth], b.body, HAS_THUMB, assembly)
+    return Subroutine(name, note, [*memories, depth], b.body, assembly)
 
 
-def _thumb_assembly() -> list[str]:
+def _thumb_assembly() -> Assembly:
     """For Cortex-M0, where gcc adds a move to each product. r4-r7 sums, r2 an input, r3 a weight."""
     loop = []
     for turn in range(_UNROLL):
         loop.append(f"ldrb r2, [r0, #{turn}]")
         for index in range(4):
             loop += [f"ldrb r3, [r1, #{4 * turn + index}]", "muls r3, r2, r3", f"adds r{4 + index}, r3"]
-    return [
+    lines = [
         *("push {r2, r4-r7, lr}", "adds r3, r0", "mov r12, r3"),
         *(f"movs r{total}, #0" for total in range(4, 8)),
         *("1:", *loop, f"adds r1, #{4 * _UNROLL}", f"adds r0, #{_UNROLL}", "cmp r0, r12", "bne 1b"),
         *("pop {r2}", "stm r2!, {r4-r7}", "pop {r4-r7, pc}"),
     ]
+    return Assembly(THUMB, lines, stack_bytes=24)

@@ -19,7 +19,7 @@ import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32, Array, DType
 from midge.ir import Builder, Expr, Memory, Pointer, const, setting, table, variable
-from midge.ir.assembly import settled
+from midge.ir.assembly import Assembly, settled
 from midge.ir.statements import Subroutine
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.kernels.loops import operands
@@ -48,8 +48,7 @@ class Scheme:
     finish: Callable[[Expr, Pointer, int], Expr]  # given a lane's sum, the group's record and the lane
     weight_type: DType = INT8
     weight_factor: int = 1
-    guard: str = ""
-    assembly: Callable[[int, int], Sequence[str]] = lambda taps, columns: ()
+    assembly: Callable[[int, int], Assembly | None] = lambda taps, columns: None
 
 
 def depthwise(step: Contract, target: Target) -> Kernel | None:
@@ -177,6 +176,5 @@ def _run(scheme: Scheme, taps: int, columns: int) -> Subroutine:
         f"Pixels that have {taps} of a window's {columns} columns inside the image.",
         [(memories | number)[name] for name in ARGUMENTS],
         b.body,
-        scheme.guard,
         scheme.assembly(taps, columns),
     )

@@ -62,7 +62,7 @@ def report(
     """
     # These bring in Jinja and pyelftools, which `import midge` does without.
     from midge.export.generate import generate
-    from midge.tools.footprint import instruction_counts
+    from midge.tools.fit import instruction_counts
     from midge.tools.report.page import render_page
 
     require_core(target)
@@ -96,7 +96,7 @@ def report(
             ):  # otherwise the data is sound, and the model may be of no task that eval has
                 raise
             warnings.append(f"The model was not scored: {error}")
-        export = generate(program, target=target, optimize=optimize)
+        export = generate(program, target=target, optimize=optimize, ram=budgets[0])
         checked = check_export(export, *budgets, measure=measure)
         result = Report(Path(path), checked, evaluation, quantization, dumped, tuple(warnings))
         counts = instruction_counts(export) if checked.stack_method == "run" else None

@@ -6,7 +6,13 @@
 
 #define MIDGE_FAULTED 3 /* the exit status after a CPU fault */
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if !__STDC_HOSTED__
 int main(void);
+#endif
 
 /* The file must exist. Each of these ends the program if it fails. */
 int midge_open(const char *name, int for_writing);
@@ -19,5 +25,9 @@ extern uint32_t midge_stack_bottom[], midge_stack_top[];
 uint32_t *midge_stack_pointer(void); /* the caller's */
 uint32_t midge_clock(void);          /* counts up */
 void midge_spin(uint32_t turns);     /* two instructions a turn */
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -29,14 +29,21 @@ uint32_t midge_clock(void)
 }
 #endif
 
+/* Position-independent code may expect r9 to point to the global offset table. */
+extern char midge_offset_table[];
+int midge_call_main(char *r9);
+
 void midge_start(void)
 {
-#ifdef __ARM_FP
+#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
     REGISTER(0xE000ED88) |= 0xFu << 20; /* CPACR: allow floats and Helium */
     __asm__ volatile("dsb\n isb" ::: "memory");
 #endif
+#if __ARM_ARCH_ISA_THUMB == 2 && !defined(__ARM_FEATURE_UNALIGNED)
+    REGISTER(0xE000ED14) |= 1u << 3; /* CCR.UNALIGN_TRP: hold a build to its promise of aligned loads */
+#endif
     start_clock();
-    midge_exit(main());
+    midge_exit(midge_call_main(midge_offset_table));
 }
 
 static void fault(void)
@@ -52,7 +59,13 @@ __attribute__((section(".midge_vectors"), used)) static const struct {
 
 __asm__(".syntax unified\n"
         ".pushsection .text.midge_board, \"ax\"\n"
-        ".global midge_semihost, midge_spin, midge_stack_pointer\n"
+        ".global midge_semihost, midge_spin, midge_stack_pointer, midge_call_main\n"
+        ".thumb_func\n"
+        "midge_call_main:\n"
+        "    push {r4, lr}\n"
+        "    mov r9, r0\n"
+        "    bl main\n"
+        "    pop {r4, pc}\n"
         ".thumb_func\n"
         "midge_semihost:\n"
         "    bkpt 0xAB\n"

@@ -47,3 +47,16 @@ REPLACEABLE int memcmp(const void *a, const void *b, size_t count)
     }
     return 0;
 }
+
+#ifdef __arm__
+/* Arm's own names for them, which clang calls. Each also comes in forms for aligned memory. */
+#define ARM_ROUTINES(alignment)                                                                               \
+    REPLACEABLE void __aeabi_memcpy##alignment(void *to, const void *from, size_t n) { memcpy(to, from, n); }   \
+    REPLACEABLE void __aeabi_memmove##alignment(void *to, const void *from, size_t n) { memmove(to, from, n); } \
+    REPLACEABLE void __aeabi_memset##alignment(void *to, size_t n, int value) { memset(to, value, n); }         \
+    REPLACEABLE void __aeabi_memclr##alignment(void *to, size_t n) { memset(to, 0, n); }
+
+ARM_ROUTINES()
+ARM_ROUTINES(4)
+ARM_ROUTINES(8)
+#endif

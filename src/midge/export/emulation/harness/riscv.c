@@ -20,6 +20,10 @@ __asm__(".pushsection .midge_vectors, \"ax\"\n"
         "    la sp, midge_stack_top\n"
         "    la t0, trap\n"
         "    .insn i SYSTEM, 1, x0, t0, 0x305\n" /* csrw mtvec, which plain rv32imc cannot spell */
+#ifdef __riscv_flen
+        "    li t0, 0x2000\n"
+        "    .insn i SYSTEM, 2, x0, t0, 0x300\n" /* csrs mstatus: allow floats */
+#endif
         "    call main\n"
         "    tail midge_exit\n"
         "trap:\n"
