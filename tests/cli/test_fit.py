@@ -16,6 +16,8 @@ from tests.support import needs
 from tests.support.devices import every_core, need_tools
 from tests.support.exports import DEMO_MODEL, call
 
+FRONT_END = "models/tflm/audio_preprocessor_float.tflite"  # floats, for which most cores need the compiler's routines
+
 
 def command(name, model, *arguments):
     return CliRunner().invoke(main, [name, str(model), *map(str, arguments)], catch_exceptions=False)
@@ -82,7 +84,7 @@ def test_a_compiler_that_fails_is_not_called_missing(monkeypatch, tmp_path):
     (compiler := tmp_path / "arm-none-eabi-gcc").write_text("#!/bin/sh\necho 'cc1: no licence' >&2\nexit 1\n")
     compiler.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    model, options = needs.headline("audio_preprocessor_float"), ["--target", "cortex-m0", "--flash", "9K"]
+    model, options = needs.corpus(FRONT_END), ["--target", "cortex-m0", "--flash", "9K"]
     result = command("check", model, *options)
     assert result.exit_code == 2 and "cc1: no licence" in result.output and "PATH" not in result.output
     assert command("check", model, *options, "--estimate").exit_code == 1
@@ -127,9 +129,9 @@ def test_measured_bytes_equal_an_image_linked_from_the_export(core, tmp_path):
 
 
 @every_core
-@pytest.mark.parametrize("name", ["kws_ref_model", "audio_preprocessor_float"])
+@pytest.mark.parametrize("name", ["models/mlperf-tiny/kws_ref_model.tflite", FRONT_END])
 def test_the_estimate_is_within_its_error_of_the_measurement(core, name):
-    model = needs.headline(name)
+    model = needs.corpus(name)
     measured = midge.check(model, target=need_tools(core))
     estimated = midge.check(model, target=core, measure=False)
     assert abs(estimated.flash_bytes - measured.flash_bytes) <= estimated.flash_error_bytes
