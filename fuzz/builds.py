@@ -22,7 +22,9 @@ def outcome(name, target, build):
 if __name__ == "__main__":
     totals = Counter()
     for target in sys.argv[1:] or BOARDS:
-        counts = Counter(outcome(name, target, build) for build in builds.every_build(target) for name in builds.CASES)
+        counts = Counter(
+            outcome(name, target, build) for build in builds.every_build(target) for name in builds.CASES
+        )
         print(target, dict(counts), flush=True)
         totals += counts
     sys.exit(bool(totals["faults"]))

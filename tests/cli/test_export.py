@@ -27,7 +27,16 @@ def test_it_writes_a_header_and_c_files_that_are_the_whole_build(tmp_path):
     assert (result.exit_code, document["target"], document["verification"]) == (0, "cortex-m0", None)
     assert sorted(document["files"]) == sorted(map(str, tmp_path.iterdir()))
     assert f"#define SHAPES_ARENA_BYTES {document['arena_bytes']}\n" in (tmp_path / "shapes.h").read_text()
-    call("gcc", "-DSHAPES_PORTABLE", "-shared", "-fPIC", "-Wl,--no-undefined", *tmp_path.glob("*.c"), "-o", tmp_path / "all.so")
+    call(
+        "gcc",
+        "-DSHAPES_PORTABLE",
+        "-shared",
+        "-fPIC",
+        "-Wl,--no-undefined",
+        *tmp_path.glob("*.c"),
+        "-o",
+        tmp_path / "all.so",
+    )
 
 
 def test_the_output_is_the_same_in_every_process(tmp_path):

@@ -16,7 +16,9 @@ from tests.support import needs
 from tests.support.devices import every_core, need_tools
 from tests.support.exports import DEMO_MODEL, call
 
-FRONT_END = "models/tflm/audio_preprocessor_float.tflite"  # floats, for which most cores need the compiler's routines
+FRONT_END = (
+    "models/tflm/audio_preprocessor_float.tflite"  # floats, for which most cores need the compiler's routines
+)
 
 
 def command(name, model, *arguments):

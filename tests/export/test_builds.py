@@ -36,7 +36,9 @@ def test_the_matrix_reaches_every_tuned_kernel(target, family):
     exports = [builds.exported(name, target)[0] for name in builds.CASES]
     chosen = {choice.name for export in exports for choice in export.compiled.choices.values()}
     prefix = family.__name__.rpartition(".")[2]
-    assert {f"{prefix}.{each.__name__}" for kernels in family.CANDIDATES.values() for each in kernels} <= chosen
+    assert {
+        f"{prefix}.{each.__name__}" for kernels in family.CANDIDATES.values() for each in kernels
+    } <= chosen
 
 
 @pytest.mark.parametrize("level", ["-O0 -ffunction-sections", "-Og", "-O1", "-Os"])
@@ -55,7 +57,9 @@ def run(model, target, flags, *compiler, **options):
     model = model.read_bytes()
     runs = sample_inputs(model, np.random.default_rng(0))[:2]
     export = generate(prepared(model), target=need_tools(target), **options)
-    with Emulator.of(export, build=Build(tuple(flags.split()), tuple(map(needs.program, compiler)), 2)) as emulator:
+    with Emulator.of(
+        export, build=Build(tuple(flags.split()), tuple(map(needs.program, compiler)), 2)
+    ) as emulator:
         assert_same_runs(emulator.run(runs).outputs, reference(model, runs), exact=True)
 
 
@@ -63,7 +67,10 @@ def run(model, target, flags, *compiler, **options):
     ("name", "target", "flags"),
     [
         *((name, "cortex-m4", "-O0 -ffunction-sections") for name in needs.HEADLINE_MODELS[:3]),
-        *(("kws_ref_model", core, "-O2 -fstack-protector-all") for core in ("cortex-m0", "cortex-m4", "cortex-m55")),
+        *(
+            ("kws_ref_model", core, "-O2 -fstack-protector-all")
+            for core in ("cortex-m0", "cortex-m4", "cortex-m55")
+        ),
         ("kws_ref_model", "cortex-m4", "-Os -DKERNEL -finstrument-functions"),
         ("kws_ref_model", "cortex-m0", "-O1 -Wcast-align=strict --coverage"),
         ("kws_ref_model", "cortex-m4", "-Ofast -mcpu=cortex-m33"),
@@ -87,7 +94,9 @@ def test_real_models_under_real_flags(name, target, flags):
         ("kws_ref_model_float32", "rv32imc", "-O2 -ffinite-math-only", "-fno-fast-math"),
     ],
 )
-def test_a_build_that_would_be_slow_or_wrong_stops_and_names_the_remedy(tmp_path, name, target, flags, remedy):
+def test_a_build_that_would_be_slow_or_wrong_stops_and_names_the_remedy(
+    tmp_path, name, target, flags, remedy
+):
     need_tools("cortex-m4"), need_tools("rv32imc")
     with pytest.raises(midge.InputError, match=f"#error .*{remedy}"):
         midge.export_c(needs.headline(name), tmp_path, target=target, verify=True, cflags=flags)

@@ -17,7 +17,6 @@ from tests.support.harness import sample_inputs
 from tests.support.networks import network_case
 
 
-
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_clang_builds_it_cleanly_and_gets_the_same_results(dtype):
     def with_clang(model, runs):
@@ -173,5 +172,3 @@ def test_a_tensors_name_stays_in_its_comment(tmp_path, text):
     sources = [file for file in files if file.suffix == ".c"]
     call("gcc", *STRICT_C, "-fsyntax-only", *sources)
     assert "OOPS" not in call("gcc", *STRICT_C, "-E", *sources)
-
-

@@ -27,7 +27,9 @@ def exports(tmp_path_factory):
     results = {}
     for seed in (0, 1):
         b, rng, folder = midge.GraphBuilder(), np.random.default_rng(seed), tmp_path_factory.mktemp("export")
-        results[folder] = midge.export_c(b.build(layers.dense(b, rng, layers.feed(b, rng, (1, 8)), 4)), folder)
+        results[folder] = midge.export_c(
+            b.build(layers.dense(b, rng, layers.feed(b, rng, (1, 8)), 4)), folder
+        )
         (folder / "main.c").write_text(MAIN)
         call("gcc", "-c", *SOURCES, cwd=folder)
     return results

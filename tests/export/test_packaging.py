@@ -72,7 +72,8 @@ def test_the_kernels_are_optimised_whatever_the_projects_level(tmp_path, package
     build(tmp_path, package, "-DCMAKE_C_FLAGS=-Og -ffast-math", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
     commands = json.loads((tmp_path / "build" / "compile_commands.json").read_text())
     last_flags = {
-        Path(each["file"]).name: re.findall(r" (-O\w+|-f[no-]*fast-math)", each["command"])[-2:] for each in commands
+        Path(each["file"]).name: re.findall(r" (-O\w+|-f[no-]*fast-math)", each["command"])[-2:]
+        for each in commands
     }
     assert last_flags["shapes.c"] == ["-O2", "-fno-fast-math"]
     assert last_flags["main.c"] == ["-Og", "-ffast-math"]
@@ -149,7 +150,9 @@ def test_the_arduino_library_is_about_as_quick_as_a_release_build_at_a_sketchs_l
 
     export = generate(prepared(DEMO_MODEL), target=need_tools(target))
     inputs = sample_inputs(DEMO_MODEL.read_bytes(), np.random.default_rng(0))[0]
-    library = replace(export, files=export.files | {"model.c": packaged_files(export, "arduino")["src/model.c"]})
+    library = replace(
+        export, files=export.files | {"model.c": packaged_files(export, "arduino")["src/model.c"]}
+    )
     assert instructions(library, Build((level,))) <= 1.05 * instructions(export, Build(("-O2",)))
 
 

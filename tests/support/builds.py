@@ -122,7 +122,9 @@ def covering_builds(target):
     """With gcc and with a clang: every level and every group, which each target pairs in another way."""
     turn, clangs = list(BOARDS).index(target), compilers_for(target)[1:]
     return [
-        build_of(target, names[(index + turn) % len(names)], LEVELS[(index + offset) % 8], group, SHIFTS[index % 3])
+        build_of(
+            target, names[(index + turn) % len(names)], LEVELS[(index + offset) % 8], group, SHIFTS[index % 3]
+        )
         for offset, names in ((turn, ["gcc"]), (turn + 3, clangs))
         for index, group in enumerate(_GROUPS if names else ())
     ]

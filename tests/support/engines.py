@@ -78,7 +78,9 @@ def build_on_host(folder, files, compiler, flags):
     commands = [[compiler, "-std=c++11", *STRICT_C[1:], *flags, "-c", source] for source in cpp_sources]
     commands.append([compiler, *STRICT_C, *flags, *folder.glob("*.c"), *objects, "-o", "model"])
     for program, *arguments in commands:
-        built = subprocess.run([needs.program(program), *arguments], cwd=folder, capture_output=True, text=True)
+        built = subprocess.run(
+            [needs.program(program), *arguments], cwd=folder, capture_output=True, text=True
+        )
         assert built.returncode == 0, built.stderr
     return folder / "model"
 
@@ -86,7 +88,9 @@ def build_on_host(folder, files, compiler, flags):
 def run_on_host(export, runs, compiler="gcc", flags=("-O1", *SANITIZERS), extra_files=None):
     """Build an export named "model" for this machine, and run it. One for Arm runs its portable code."""
     main = export.compiled.program.main
-    files = export.files | {"main.c": Path(__file__).with_name("host_main.c").read_text()} | (extra_files or {})
+    files = (
+        export.files | {"main.c": Path(__file__).with_name("host_main.c").read_text()} | (extra_files or {})
+    )
     sizes = [
         f"-D{role}_SIZES=" + "".join(f"{tensor.nbytes}," for tensor in tensors) + "0"
         for role, tensors in (("INPUT", main.inputs), ("OUTPUT", main.outputs))
@@ -94,9 +98,7 @@ def run_on_host(export, runs, compiler="gcc", flags=("-O1", *SANITIZERS), extra_
     with tempfile.TemporaryDirectory() as folder:
         program = build_on_host(Path(folder), files, compiler, [*flags, *sizes, "-DMODEL_PORTABLE"])
         given = b"".join(values.tobytes() for inputs in runs for values in inputs)
-        ran = subprocess.run(
-            [program, str(len(runs))], input=given, capture_output=True, timeout=600
-        )
+        ran = subprocess.run([program, str(len(runs))], input=given, capture_output=True, timeout=600)
     if ran.stderr.startswith(b"status"):
         status = int(ran.stderr.split()[1])
         raise midge.RunError(export.compiled.failures.get(status, f"status {status}"))

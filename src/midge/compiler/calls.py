@@ -70,7 +70,11 @@ class Calls:
             case Vendor():
                 otherwise = self._block(step.replaces, step.origin) if step.guard else []
                 parameters, arguments = self._named(step.inputs, step.outputs)
-                b.add(Verbatim(step.code, step.headers, parameters, arguments, step.guard, otherwise, step.is_cpp))
+                b.add(
+                    Verbatim(
+                        step.code, step.headers, parameters, arguments, step.guard, otherwise, step.is_cpp
+                    )
+                )
             case _:
                 kernel = self._choices[step].kernel
                 arguments = [

@@ -73,7 +73,9 @@ def generate(
     if weights_section is not None and weights_section == code_section:
         raise InputError(f"the weights and the code cannot share the section {code_section!r}. Name two.")
     keep = Keep.INPUTS if keep_input else Keep.OUTPUTS
-    compiled, stack = _compile(with_vendor_kernels(program, vendor), device_target(target, optimize), keep, ram)
+    compiled, stack = _compile(
+        with_vendor_kernels(program, vendor), device_target(target, optimize), keep, ram
+    )
     identity, files = source_files(compiled, stack, name, self_test, weights_section, code_section)
     return Export(name, identity, compiled, stack, files)
 
@@ -82,7 +84,11 @@ def _compile(program: Program, target: Target, keep: Keep, ram: int | None) -> t
     """Over the budget, layers run in bands. Their kernels may take more stack, which leaves less arena."""
     compiled, set_aside = compile_program(program, target, keep), 0
     stack = stack_bound(compiled)
-    while ram is not None and compiled.layout.arena_bytes + stack.optimized > ram and set_aside < stack.optimized:
+    while (
+        ram is not None
+        and compiled.layout.arena_bytes + stack.optimized > ram
+        and set_aside < stack.optimized
+    ):
         set_aside = stack.optimized
         compiled = compile_program(program, target, keep, max(ram - set_aside, 0))
         stack = stack_bound(compiled)

@@ -34,7 +34,9 @@ _LAYOUTS = {
         }
     ),
     "arduino": _Layout(
-        {"library.properties": "arduino.properties", "examples/invoke/invoke.ino": "arduino.ino"}, "src/", _OPTIMIZE
+        {"library.properties": "arduino.properties", "examples/invoke/invoke.ino": "arduino.ino"},
+        "src/",
+        _OPTIMIZE,
     ),
 }
 SUBFOLDERS = ("zephyr", "src", "examples/invoke")

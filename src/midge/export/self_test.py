@@ -54,7 +54,9 @@ class SelfTest:
     def checked(self, layer: Layer, lines: list[str]) -> list[str]:
         if layer.number is None:
             return lines
-        checks = [f"if ({self.name}_{check.source} != 0x{check.crc:08X}u) return -2;" for check in next(self.checks)]
+        checks = [
+            f"if ({self.name}_{check.source} != 0x{check.crc:08X}u) return -2;" for check in next(self.checks)
+        ]
         return [f"*layer = {c.string(layer.comment)};", *lines, *checks]
 
 

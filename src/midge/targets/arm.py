@@ -9,7 +9,9 @@ from midge.ir.assembly import Extension, instruction
 _GNU_THUMB = "defined(__GNUC__) && defined(__ELF__) && defined(__thumb__) && defined(__ARMEL__)"
 _FLOAT_ABI = "-mfloat-abi=hard (or softfp)"
 
-THUMB = Extension("THUMB", _GNU_THUMB, "Build with gcc or clang and -mcpu=cortex-m0 -mthumb, or export for c99")
+THUMB = Extension(
+    "THUMB", _GNU_THUMB, "Build with gcc or clang and -mcpu=cortex-m0 -mthumb, or export for c99"
+)
 DSP = Extension(
     "DSP",
     f"{_GNU_THUMB} && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",

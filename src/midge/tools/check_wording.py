@@ -32,7 +32,9 @@ def memory_rows(result: Check) -> list[tuple[str, str, str]]:
     state = f", with {result.state_bytes:,} of state" if result.state_bytes else ""
     measured = result.measured_stack_bytes
     stack = "at most" if measured is None else f"at most; {measured:,} in a run under QEMU"
-    about, method = ("~", "estimated") if result.flash_method == "estimated" else ("", "measured in the linked image")
+    about, method = (
+        ("~", "estimated") if result.flash_method == "estimated" else ("", "measured in the linked image")
+    )
     return [
         ("RAM", f"{result.ram_bytes:,}", used(result.ram_bytes, result.ram_budget)),
         ("  arena", f"{result.arena_bytes:,}", f"exact{state}"),
@@ -75,10 +77,14 @@ def verdict(result: Check) -> str:
     if not margins:
         return f"It takes {result.ram_bytes:,} bytes of RAM and {about}{result.flash_bytes:,} of flash."
     if result.fits:
-        spare = (f"{'at least ' * bool(error)}{left - error:,} bytes of {name}" for name, left, error in margins)
+        spare = (
+            f"{'at least ' * bool(error)}{left - error:,} bytes of {name}" for name, left, error in margins
+        )
         return f"It fits, with {' and '.join(spare)} to spare."
     if over := [
-        f"{'about ' * bool(error)}{-left:,} bytes more {name}" for name, left, error in margins if left < -error
+        f"{'about ' * bool(error)}{-left:,} bytes more {name}"
+        for name, left, error in margins
+        if left < -error
     ]:
         return f"It does not fit: it needs {' and '.join(over)}."
     return "It may not fit: the estimate of its flash is too near the budget to tell. Measure it."

@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 from midge.emit.c.functions import StatementPrinter, pointer_type
 from midge.emit.c.kernels import SharedKernel, shape_of
-from midge.emit.c.spelling import Names, call_lines, cast_bytes, comment, filled, guarded, indent, literal, type_name
+from midge.emit.c.spelling import (
+    Names,
+    call_lines,
+    cast_bytes,
+    comment,
+    filled,
+    guarded,
+    indent,
+    literal,
+    type_name,
+)
 from midge.emit.c.values import Helpers
 from midge.ir import Function, Memory, Pointer
 from midge.ir import statements as s

@@ -188,4 +188,6 @@ class ValuePrinter:
     def _load(self, node: e.Load) -> str:
         if type_name(node.dtype) == type_name(node.memory.dtype):
             return f"{self.spelt[node.memory]}[{self.text(node.args[0])}]"
-        return "*" + cast_bytes(self.pointer(e.Pointer(node.memory, node.args[0])), node.dtype, writable=False)
+        return "*" + cast_bytes(
+            self.pointer(e.Pointer(node.memory, node.args[0])), node.dtype, writable=False
+        )

@@ -152,7 +152,9 @@ class Emulator:
             for file in self.export.files
             if not file.endswith(".h")
         ]
-        return ours + [compile(source, "-iquote", str(folder), is_ours=False) for source in self._extras.sources]
+        return ours + [
+            compile(source, "-iquote", str(folder), is_ours=False) for source in self._extras.sources
+        ]
 
     def _build(self, mode: str, run_count: int, spans: Sequence[range] = ()) -> None:
         values = {

@@ -55,7 +55,9 @@ class Toolchain:
             return source.absolute()
         is_cpp = source.suffix in CPP_SUFFIXES
         self._has_cpp |= is_cpp
-        common = [flag for flag in self._flags if not (is_cpp and flag.startswith("-std=") and "++" not in flag)]
+        common = [
+            flag for flag in self._flags if not (is_cpp and flag.startswith("-std=") and "++" not in flag)
+        ]
         if is_cpp:
             common += ["-fno-exceptions", "-fno-rtti"] if self._machine else []
         elif is_ours and self._build.is_strict:
@@ -117,7 +119,10 @@ class Toolchain:
         """Start-up code and library routines, which a build's instrumentation must leave alone."""
         flags = [*filter(_is_abi_flag, self._flags), *RELEASE_BUILD.flags, "-x", "c", "-w"]
         if self._machine:  # without the last flag, the loop in memset would become a call of memset
-            flags += ["-ffreestanding", "-fno-builtin" if self._is_clang else "-fno-tree-loop-distribute-patterns"]
+            flags += [
+                "-ffreestanding",
+                "-fno-builtin" if self._is_clang else "-fno-tree-loop-distribute-patterns",
+            ]
         return [self._object(HARNESS / name, tuple(flags)) for name in names]
 
     def _link(self, name: str, objects: Sequence[Path], machine: Machine | None, *flags: str) -> Path:
@@ -125,7 +130,12 @@ class Toolchain:
         if machine:
             script = self._folder / "link.ld"
             script.write_text(render("emulation/link.ld", machine=machine, shift=self._build.shift))
-            libraries = [*self._harness(self._board.runtime), "-nostdlib", f"-Wl,-T,{script}", "-Wl,--gc-sections"]
+            libraries = [
+                *self._harness(self._board.runtime),
+                "-nostdlib",
+                f"-Wl,-T,{script}",
+                "-Wl,--gc-sections",
+            ]
             libraries += self._clang_libraries() if self._is_clang else ["-lgcc"]
         output = self._folder / name
         self._call_compiler(*self._flags, *flags, "-w", "-x", "none", *objects, *libraries, "-o", output)
@@ -154,8 +164,13 @@ class Toolchain:
             return
         kind, remedy = InputError, ""
         if "overflowed" in result.stderr:
-            kind, remedy = TooLarge, " The model does not fit the emulated board; the target c99 has no such limit."
-        elif any(words in result.stderr for words in ("undefined reference", "undefined symbol", "No such file")):
+            kind, remedy = (
+                TooLarge,
+                " The model does not fit the emulated board; the target c99 has no such limit.",
+            )
+        elif any(
+            words in result.stderr for words in ("undefined reference", "undefined symbol", "No such file")
+        ):
             remedy = " Give the sources and include folders of any vendor kernels and custom ops."
         lines = result.stderr.replace(f"{self._folder}{os.sep}", "").splitlines()[:_MESSAGE_LINES]
         failure = f"{' '.join(self._compiler)} could not build the export (exit status {result.returncode})."
