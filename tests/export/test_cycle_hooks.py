@@ -91,8 +91,8 @@ ESPRESSIF_COUNTER = r"""
         if (csr == 0x7E1) mode = registers[code >> 15 & 31];
         if (csr == 0x7E2) registers[code >> 7 & 31] = count += event == 1 && mode == 1 ? 1000 : 0;
     }
-    #define EACH(op) ".irp n,1,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
-        op " x\\n, 4*\\n(tp)\n.endr\n"
+    #define EACH(op) ".irp n,1,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28," \
+        "29,30,31\n" op " x\\n, 4*\\n(tp)\n.endr\n"
     __asm__(".text\n.balign 4\ntrap: la tp, registers\n" EACH("sw")
             ".insn i 0x73, 2, s0, x0, 0x341\n" /* mepc */
             "mv a0, s0\ncall emulate\naddi s0, s0, 4\n.insn i 0x73, 1, x0, s0, 0x341\n" EACH("lw") "mret\n");

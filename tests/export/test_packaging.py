@@ -100,18 +100,22 @@ def test_a_zephyr_module_names_files_that_it_has(tmp_path):
 
 
 # Debian has no Arduino platform for a 32-bit core, so this stands for one.
-_ARDUINO_GCC = "arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -Os --specs=nosys.specs"
+_GCC = "arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -Os --specs=nosys.specs"
 ARDUINO_PLATFORM = {
     "boards.txt": "board.name=Board\nboard.build.core=core\nboard.build.board=BOARD",
     "platform.txt": f"""name=Stand-in\nversion=1.0.0
-recipe.c.o.pattern={_ARDUINO_GCC} -c {{includes}} "{{source_file}}" -o "{{object_file}}"
-recipe.cpp.o.pattern={_ARDUINO_GCC} -c -fno-exceptions {{includes}} "{{source_file}}" -o "{{object_file}}"
-recipe.preproc.macros={_ARDUINO_GCC} -x c++ -E -CC {{includes}} "{{source_file}}" -o "{{preprocessed_file_path}}"
+recipe.c.o.pattern={_GCC} -c {{includes}} "{{source_file}}" -o "{{object_file}}"
+recipe.cpp.o.pattern={_GCC} -c -fno-exceptions {{includes}} "{{source_file}}" -o "{{object_file}}"
+recipe.preproc.macros={_GCC} -x c++ -E -CC {{includes}} "{{source_file}}" -o "{{preprocessed_file_path}}"
 recipe.ar.pattern=arm-none-eabi-ar rcs "{{archive_file_path}}" "{{object_file}}"
-recipe.c.combine.pattern={_ARDUINO_GCC} {{object_files}} "{{build.path}}/{{archive_file}}" -o "{{build.path}}/elf"
+recipe.c.combine.pattern={_GCC} {{object_files}} "{{build.path}}/{{archive_file}}" -o "{{build.path}}/elf"
 """,
     "cores/core/Arduino.h": """#include <string.h>
-        struct Port { void begin(long) {} template <class T> void print(T) {} template <class T> void println(T) {} };
+        struct Port {
+            void begin(long) {}
+            template <class T> void print(T) {}
+            template <class T> void println(T) {}
+        };
         extern Port Serial;
         inline unsigned long micros() { return 0; }
         inline void delay(int) {}""",

@@ -65,9 +65,8 @@ def export(model_path: Path, folder: Path, as_json: bool, **options: Any) -> Non
 
 def _print_result(result: ExportResult, folder: Path) -> None:
     files = ", ".join(file.relative_to(folder).as_posix() for file in result.files)
-    click.echo(
-        f"Wrote {files} in {click.format_filename(folder)}, for {result.target}. Its identity is {result.identity}."
-    )
+    place = click.format_filename(folder)
+    click.echo(f"Wrote {files} in {place}, for {result.target}. Its identity is {result.identity}.")
     sizes: dict[str, int | None] = {"arena": result.arena_bytes, "stack": result.stack_bytes}
     notes = {"stack": " at most"}
     if found := result.verification:

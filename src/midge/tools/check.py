@@ -85,8 +85,8 @@ def check(
     """What the model takes when exported for `target`, and what stock TFLM would do with it.
 
     `ram` and `flash` are budgets, in bytes or as text such as "64K". Layers run in bands where `ram` needs
-    that, as in an export. Flash is measured if the target's cross compiler is installed and `measure` is true,
-    and estimated if not.
+    that, as in an export. Flash is measured if the target's cross compiler is installed and `measure` is
+    true, and estimated if not.
     """
     from midge.export.generate import generate  # brings in Jinja, which `import midge` does without
 

@@ -88,8 +88,8 @@ def export_c(
 
     if not verify and (inputs or sources or include_dirs or defines or (timeout, cc, cflags) != (None,) * 3):
         raise InputError(
-            "inputs, sources, include folders, defines, a timeout, a compiler and its flags are for verifying. "
-            "Add --verify."
+            "inputs, sources, include folders, defines, a timeout, a compiler and its flags are for "
+            "verifying. Add --verify."
         )
     extras, builds = Extras(as_paths(sources), as_paths(include_dirs), defines), builds_to_verify(cc, cflags)
     load = partial(
@@ -110,9 +110,9 @@ def export_c(
     )
     if budget is not None and export.ram_bytes > budget:
         raise BudgetError(
-            f"{export.compiled.program.graph.source}: the least RAM that midge found is {export.ram_bytes:,} bytes, "
-            f"with {export.stack.optimized} for the stack, and the budget is {budget:,}. "
-            "`midge check` shows the layer at the peak."
+            f"{export.compiled.program.graph.source}: the least RAM that midge found is "
+            f"{export.ram_bytes:,} bytes, with {export.stack.optimized} for the stack, and the budget is "
+            f"{budget:,}. `midge check` shows the layer at the peak."
         )
     files, destination = packaged_files(export, package), Destination(Path(folder), name, SUBFOLDERS)
     destination.check(files)

@@ -30,7 +30,7 @@ VENDOR_FAILURE = -2  # the status
 
 
 class Unit:
-    """Constants, assembly and calls of C++ have external names that start with `prefix`. The rest is static."""
+    """Constants, assembly and calls of C++ get external names, after `prefix`. The rest is static."""
 
     def __init__(self, entry_points: Sequence[Function], prefix: str, target: Target) -> None:
         self.helpers = Helpers(target, prefix)

@@ -110,7 +110,7 @@ class Toolchain:
         if (source, flags) not in self._objects:
             output = self._folder / f"{len(self._objects)}-{source.stem}.o"
             # Debian's cross compilers come without a C library.
-            headers = ["-idirafter", HARNESS / "libc"] if self._machine else []
+            headers = ["-idirafter", str(HARNESS / "libc")] if self._machine else []
             self._call_compiler(*flags, *headers, "-c", source.absolute(), "-o", output)
             self._objects[source, flags] = output
         return self._objects[source, flags]
