@@ -1,94 +1,54 @@
-"""Estimates what an export takes on a core, from its C, where there is no compiler to ask.
+"""Estimates the flash that an export takes, from the census of its kernels, where no compiler can be asked.
 
 `python -m benchmarks.estimate` fits the rates to linked images, and gives their error.
 """
 
-import re
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections import Counter
 
 from midge.compiler import Compiled
 from midge.emit import c
+from midge.export.census import Census, Operation, Routine, assembly_for
+from midge.ir.statements import Subroutine
 
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_INSTRUCTION = re.compile(r'^ *"[a-z].*\\n"$', re.MULTILINE)
-_REPEAT = re.compile(r"\.rept (\d+)(.*?)\.endr", re.DOTALL)
-_OPERATOR = re.compile(r"<<|>>|[-+*/%&|^?<>\[]")
-
-
-class Terms(NamedTuple):
-    """What the size of the code grows with; or, as rates, the bytes that each adds."""
-
-    base: float
-    integer_operators: float  # in kernels without floats, with those of a helper counted at each call
-    float_operators: float  # likewise in the others
-    instructions: float  # of assembly
-    arguments: float  # in the calls of the kernels
-    floats: float  # 1 if any kernel has floats, which take library routines on a core without an FPU
-
-
+# Bytes of code: in any case, for each instruction of assembly, for each Operation, and for each Routine.
 CODE_RATES = {
-    "cortex-m0": Terms(139.67, 3.84, 25.84, -2.72, 5.75, -40.45),
-    "cortex-m4": Terms(86.22, 2.67, 10.38, 2.8, 5.15, -591.67),
-    "cortex-m55": Terms(50.23, 3.29, 5.69, 3.89, 5.61, -193.63),
-    "rv32imc": Terms(111.29, 3.15, 31.01, 0, 6.41, 122.48),
-    "xtensa": Terms(124.63, 3.69, 12.59, -1.22, 5.69, 1835.2),
+    "cortex-m0": (287, 0, 2.8, 7.6, 38.4, 0, 0, 2.5, 31.6, 4.8, 143, 177, 0, 1122, 907, 6932, 2895),
+    "cortex-m4": (5.9, 3.5, 2.1, 4.1, 18.5, 12.4, 6.7, 3.7, 13.3, 4.2, 34.5, 0, 0, 0, 192, 1831, 416),
+    "cortex-m55": (57.4, 3.8, 2.5, 5.1, 15.1, 4.5, 2.3, 2.7, 11, 4.3, 0, 66.8, 0, 0, 497, 238, 0),
+    "rv32imc": (105, 0, 2, 9.5, 58.1, 0, 0, 0, 39.9, 4.9, 105, 0, 0, 1788, 980, 8447, 2724),
+    "xtensa": (132, 0, 2.8, 9.9, 29.8, 0, 0, 0, 39.4, 4.5, 151, 0, 0, 2061, 735, 1583, 1054),
 }
-STACK_BYTES = {"cortex-m0": 228, "cortex-m4": 176, "cortex-m55": 226, "rv32imc": 244, "xtensa": 328}
 _STAND_IN = "cortex-m0"  # for a core whose rates are not fitted yet
+# Above the worst error on any model of the corpus.
+_ERROR_SHARE, _ERROR_BYTES = 0.4, 256
 
 
 class Estimate:
     def __init__(self, compiled: Compiled) -> None:
-        self._target = compiled.target.name if compiled.target.name in CODE_RATES else _STAND_IN
-        unit = c.Unit([compiled.reset, compiled.invoke], "model", compiled.target)
-        self.needs_users_code = bool(unit.preamble)
-        calls = [
-            line
-            for entry in (compiled.reset, compiled.invoke)
-            for line in unit.body(entry, lambda _, lines: lines)
+        target, entries = compiled.target, [compiled.reset, compiled.invoke]
+        unit = c.Unit(entries, "model", target)
+        shared = {kernel: function for function, kernel in unit.kernels.items()}
+        functions = [Census(function.body, target) for function in (*entries, *shared.values())]
+        subroutines: dict[str, Subroutine] = {}
+        for census in functions:
+            subroutines |= census.subroutines
+        instructions = 0
+        for subroutine in subroutines.values():
+            if assembly := assembly_for(subroutine, target):
+                instructions += assembly.instruction_count
+            else:
+                functions.append(Census(subroutine.body, target))
+        operations = sum((census.operations for census in functions), Counter[Operation]())
+        routines = {routine for census in functions for routine in census.routines}
+        self.terms = [
+            1,
+            instructions,
+            *(operations[operation] for operation in Operation),
+            *(routine in routines for routine in Routine),
         ]
-        arguments = len(re.findall("[,;]", _COMMENT.sub("", "\n".join(calls))))
-        self.terms = _terms(unit.kernel_definitions(""), unit.helpers.definitions, arguments)
-        arrays = {
-            name: memory.data.nbytes for memory, name in unit.constants.items() if memory.data is not None
-        }
+        rates = CODE_RATES.get(target.name, CODE_RATES[_STAND_IN])
+        self.code_bytes = round(sum(term * rate for term, rate in zip(self.terms, rates, strict=True)))
+        self.error_bytes = round(_ERROR_SHARE * self.code_bytes) + _ERROR_BYTES
+        arrays = {name: each.data.nbytes for each, name in unit.constants.items() if each.data is not None}
         records = (unit.kernels[function].record_bytes for function in unit.records)
         self.constant_bytes = sum(arrays.values()) + sum(records)
-
-    @property
-    def code_bytes(self) -> int:
-        return round(sum(n * rate for n, rate in zip(self.terms, CODE_RATES[self._target], strict=True)))
-
-    @property
-    def stack_bytes(self) -> int:
-        return STACK_BYTES[self._target]
-
-
-def _terms(kernels: Iterable[str], helpers: Mapping[str, str], arguments: int) -> Terms:
-    functions, inlined, instructions = [_COMMENT.sub("", text) for text in kernels], dict[str, int](), 0
-    for name, text in helpers.items():
-        if "((naked))" in text:
-            repeats = sum((int(times) - 1) * _instructions(lines) for times, lines in _REPEAT.findall(text))
-            instructions += _instructions(text) + repeats
-        elif "KERNEL" in text:
-            functions.append(_COMMENT.sub("", text))
-        else:
-            inlined[name] = _operators(_COMMENT.sub("", text), inlined)
-    return Terms(
-        1,
-        sum(_operators(text, inlined) for text in functions if "float" not in text),
-        sum(_operators(text, inlined) for text in functions if "float" in text),
-        instructions,
-        arguments,
-        any("float" in text for text in functions),
-    )
-
-
-def _instructions(assembly: str) -> int:
-    return len(_INSTRUCTION.findall(assembly))
-
-
-def _operators(text: str, helpers: dict[str, int]) -> int:
-    inlined = sum(helpers.get(name, 0) for name in re.findall(r"(\w+)\(", text))
-    return len(_OPERATOR.findall(text)) + inlined
