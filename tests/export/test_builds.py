@@ -41,6 +41,11 @@ def test_the_matrix_reaches_every_tuned_kernel(target, family):
     } <= chosen
 
 
+def test_floats_at_the_smallest_level_on_thumb_1():
+    """gcc's -fipa-ra is unsound there, and a `#pragma GCC optimize` turns it on."""
+    builds.check_exact("float", "cortex-m0", Build(("-Os",)))
+
+
 @pytest.mark.parametrize("level", ["-O0 -ffunction-sections", "-Og", "-O1", "-Os"])
 @pytest.mark.parametrize("first", ["", "void board_init(void) {}"], ids=["alone", "after a function"])
 def test_the_walk_through_sees_a_circle(tmp_path, level, first):

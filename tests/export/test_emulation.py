@@ -87,7 +87,7 @@ def test_a_cpu_fault_is_reported(core):
 @pytest.mark.emulated
 @pytest.mark.parametrize("core", ["cortex-m0", "xtensa"])
 def test_an_unaligned_load_faults_as_on_the_real_core(core):
-    code = "const char *volatile odd = (const char *)input0 + 1; output0[0] = *(const int32_t *)odd;"
+    code = "const void *volatile odd = (const char *)input0 + 1; output0[0] = *(const int32_t *)odd;"
     with running(code, core) as emulator, pytest.raises(DeviceFault, match="CPU fault"):
         emulator.run([INPUTS])
 
@@ -202,9 +202,10 @@ def test_the_arithmetic_supplied_for_xtensa_is_exact(ctype, expression):
     a, b = awkward_pairs(dtype, np.random.default_rng(0))
     given = np.concatenate([a, b]).view(np.int32)
     code = f"""for (int32_t i = 0; i < {a.size}; i++) {{
-        const {ctype} a = ((const {ctype} *)input0)[i], b = ((const {ctype} *)input0)[i + {a.size}];
+        const {ctype} *values = (const {ctype} *)(const void *)input0;
+        const {ctype} a = values[i], b = values[i + {a.size}];
         (void)b;
-        (({ctype} *)output0)[i] = {expression};
+        (({ctype} *)(void *)output0)[i] = {expression};
     }}"""
     with running(code, "xtensa", size=given.size) as emulator:
         ((output,),) = emulator.run([[given]]).outputs

@@ -100,12 +100,15 @@ def build_of(target, compiler, level, group, shift):
     flags = [level, *_GROUPS[group].split()]
     if target.startswith("cortex"):
         flags += _ARM_FLAGS.get((group, family), "").split()
+    if target == "cortex-m0":  # it has no unaligned loads to allow
+        flags = [flag for flag in flags if flag != "-munaligned-access"]
     if group == "lto" and family == "gcc":
         flags.append("-flto-partition=max")  # each function apart from every other
     if group == "lto" and compiler == "clang":  # it cannot link bare metal that way
         compiler = NEWEST_CLANG
     if level == "-Ofast" and family == "clang":
         flags[:1] = ["-O3", "-ffast-math"]  # its own name for that
+        flags += ["-Wno-overriding-t-option"] * (compiler == "clang")  # of a later -fno-fast-math
     return Build(tuple(flags), () if compiler == "gcc" else (compiler,), shift)
 
 

@@ -18,6 +18,10 @@ _OPTIMIZE = """\
 /* An Arduino library cannot set flags, and a sketch is built for size or for debugging. */
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("O2")
+/* A pragma brings back an optimization that gcc turns off for Thumb-1, where it loses registers. */
+#if defined(__thumb__) && !defined(__thumb2__) && __GNUC__ >= 5
+#pragma GCC optimize("no-ipa-ra")
+#endif
 #endif
 
 """
