@@ -51,7 +51,7 @@ def test_threads_are_started_only_where_they_can_help(demo):
     assert threads_started_by(lambda: model.run_batch(pictures(20_000), threads=2)) == 1
     assert threads_started_by(lambda: model.run_batch(pictures(20_000), threads=1)) == 0
     assert threads_started_by(lambda: model.run_batch(pictures(2), threads=2)) == 0
-    assert threads_started_by(lambda: stateful.run_batch(np.ones((20_000, 2)), threads=2)) == 0
+    assert threads_started_by(lambda: stateful.run_batch(np.ones((20_000, 2)), threads=2, stream=True)) == 0
 
 
 def test_a_batch_runs_no_python_for_each_sample(demo):
@@ -84,7 +84,34 @@ def test_several_inputs_and_outputs_with_scalars_and_empty_tensors(engine):
 
 def test_a_model_with_state_runs_in_order(engine):
     model, xs = midge.load(control.running_total(), engine=engine), np.arange(600.0).reshape(-1, 2)
-    assert_array_equal(model.run_batch(xs, threads=4), np.add([100, 200], xs.cumsum(axis=0)))
+    assert_array_equal(model.run_batch(xs, threads=4, stream=True), np.add([100, 200], xs.cumsum(axis=0)))
+
+
+def test_independent_samples_start_from_a_reset_and_leave_the_state_alone(engine):
+    model, xs = midge.load(control.running_total(), engine=engine), np.arange(12.0).reshape(-1, 2)
+    model.run(np.float32([1, 1]))
+    assert_array_equal(model.run_batch(xs, stream=False), np.add([100, 200], xs))
+    assert model.state["total"].tolist() == [101, 201]
+
+
+def test_a_real_lstm_must_be_told_whether_its_samples_are_a_stream():
+    model = midge.load(needs.corpus("models/coral/keras_lstm_mnist_ptq.tflite"))
+    digits = np.load(needs.corpus("datasets/digits_test.npz"))
+    xs, ys = digits["x"][::10, ..., 0], digits["y"][::10]
+    with pytest.raises(midge.InputError, match=r"stream=False if .* stream=True if"):
+        model.run_batch(xs)
+    scores = model.run_batch(xs, stream=False)
+    assert_array_equal(scores, [model.copy().run(x[None])[0] for x in xs])
+    assert np.mean(scores.argmax(1) == ys) > 0.95
+
+
+def test_a_failure_among_independent_samples_names_its_sample(engine):
+    b = GraphBuilder()
+    control.call_once(b, control.initializer(b, total=np.float32([1, 2])))
+    total = b.op("CUMSUM", [control.accumulate(b, "total", b.input((2,))), b.input((), "int32")], shape=(2,))
+    model = midge.load(b.build(total), engine=engine)
+    with pytest.raises(midge.RunError, match=r"^model: sample 2: op \d+ \(CUMSUM\)"):
+        model.run_batch(np.ones((4, 2)), np.int32([0, 0, 9, 0]), stream=False)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

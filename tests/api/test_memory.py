@@ -16,7 +16,7 @@ def test_a_dropped_model_is_freed_at_once(engine):
     gc.disable()
     try:
         model = midge.load(control.calculator(), engine=engine)
-        model.signature("scale").run_batch([[1.0, 2.0]])
+        model.signature("scale").run_batch([[1.0, 2.0]], stream=True)
         engines = [weakref.ref(member.engine) for member in model._signatures.members]
         del model
         assert [each() for each in engines] == [None, None]

@@ -34,7 +34,7 @@ def test_variables_pass_a_signature_that_lacks_them(calculator):
     calculator.run(TWOS)
     square = calculator.signature("square")
     square.run([1.0, 2.0, 3.0])
-    assert square.signature("scale").run_batch([TWOS]).tolist() == [[204, 404]]
+    assert square.signature("scale").run_batch([TWOS], stream=True).tolist() == [[204, 404]]
     assert calculator.state["total"].tolist() == [204, 404]
     square.reset()
     assert calculator.run(TWOS).tolist() == [102, 202]

@@ -172,10 +172,10 @@ def test_an_unreadable_sample_stops_the_run_or_is_listed(tmp_path):
     for name, scores in zip("abc", ([1.0, 0, 0], [1.0], [0, 0, 1.0]), strict=True):
         (tmp_path / "data/ant").mkdir(parents=True, exist_ok=True)
         np.save(tmp_path / f"data/ant/{name}.npy", scores)
-    (predictions := tmp_path / "p.csv").write_text("earlier")
+    (predictions := tmp_path / "p.csv").write_text("sample,label,error\n")
     with pytest.raises(InputError, match=r"b\.npy: it has shape"):
         evaluate(THREE, tmp_path / "data", labels=NAMES, predictions=predictions)
-    assert predictions.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+    assert predictions.read_text() == "sample,label,error\n" and len(list(tmp_path.iterdir())) == 2
     result = evaluate(THREE, tmp_path / "data", labels=NAMES, skip_unreadable=True)
     assert (result.samples, result.accuracy, result.worst[0].sample) == (2, 0.5, "ant/c.npy")
     assert ["b.npy" in message for message in result.unreadable] == [True]

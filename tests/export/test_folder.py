@@ -105,6 +105,22 @@ def test_a_failure_part_way_leaves_everything_as_it_was(tmp_path, monkeypatch, i
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("call", range(5))
+def test_ctrl_c_just_after_a_move_loses_nothing(tmp_path, monkeypatch, call):
+    write(tmp_path, {"a.h": "old header\n", "stale.c": "old\n"})
+    before, original, calls = contents(tmp_path), Path.replace, iter(range(100))
+
+    def interrupted(*arguments):
+        original(*arguments)
+        if next(calls) == call:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path)
+    assert contents(tmp_path) == before
+
+
 def test_a_file_in_the_folders_place_is_refused(tmp_path):
     (tmp_path / "taken").write_text("mine")
     for folder in (tmp_path / "taken", tmp_path / "taken" / "below"):

@@ -49,10 +49,10 @@ def test_a_model_over_its_budget_still_gets_a_page(tmp_path):
     ],
 )
 def test_bad_input_leaves_the_last_page_as_it_was(arguments, cause, tmp_path):
-    (page := tmp_path / "r.html").write_text("old")
+    (page := tmp_path / "r.html").write_text(old := "<!doctype html><title>old · midge</title>", "utf-8")
     result = command("report", *arguments, "--estimate", "-o", page)
     assert result.exit_code == 2 and cause in result.stderr
-    assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [page] and page.read_text("utf-8") == old
 
 
 def test_the_page_does_not_go_over_the_model(tmp_path):

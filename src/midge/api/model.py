@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +19,8 @@ from midge.api.recipe import ModelSource, Recipe, content_of
 from midge.api.signatures import Loaded, Signatures
 from midge.custom import CustomOp
 from midge.dtypes import INT4, Array
-from midge.errors import InputError
+from midge.engines.engine import located
+from midge.errors import InputError, RunError
 from midge.graph import Graph
 from midge.steps import Program
 
@@ -105,19 +107,37 @@ class Model:
                 return self._only_output.copy()
             return tuple([output.copy() for output in self._engine.outputs])
 
-    def run_batch(self, /, *inputs: npt.ArrayLike, threads: int | None = None, **named: npt.ArrayLike) -> Any:
+    def run_batch(
+        self,
+        /,
+        *inputs: npt.ArrayLike,
+        threads: int | None = None,
+        stream: bool | None = None,
+        **named: npt.ArrayLike,
+    ) -> Any:
         """`run` on each sample along the first axis, with the results stacked likewise.
 
         That axis may stand in for the model's own batch axis of 1. It then does so in the outputs too.
-        It uses up to `threads` threads, by default one a core. A model with state runs in order on one.
+        It uses up to `threads` threads, by default one a core. A model with state runs on one, and needs
+        `stream`: True carries the state from each sample to the next, and False starts each as after `reset`.
         """
         threads = self._most_threads(threads)
+        if not isinstance(stream, bool | np.bool_ | None):
+            raise InputError(f"stream must be True or False, not {stream!r:.40}.")
+        if stream is None and self._engine.state:
+            raise InputError(
+                f"{self._source}: the model has state, so a sample's result may depend on those before it. "
+                "Give stream=False if the samples are independent, or stream=True if they are one stream."
+            )
         batches, merged = self._feeder.batches(self._feeder.in_order(inputs, named))
         count = len(batches[0])
         results = [np.empty((count, *info.shape), info.dtype) for info in self.outputs]
         with self._turn():
             self._watch.stopped = False
-            self._engine.run_batch(batches, results, count, threads)
+            if self._engine.state and not stream:
+                self._run_independently(batches, results)
+            else:
+                self._engine.run_batch(batches, results, count, threads)
         results = [result[:, 0] if merged and result.shape[1:2] == (1,) else result for result in results]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -226,6 +246,26 @@ class Model:
         """A pickle has the file and the options, not machine code, so that any CPU can load it."""
         members, saved = self._snapshot()
         return _unpickled, ([member.recipe for member in members], saved)
+
+    def _run_independently(self, batches: Sequence[Array], results: Sequence[Array]) -> None:
+        """Each sample from a reset. The model's own state is put back afterwards."""
+        engine, saved = self._engine, _copied(self._engine.state)
+        try:
+            for sample in range(len(batches[0])):
+                engine.reset()
+                for array, batch in zip(engine.inputs, batches, strict=True):
+                    array[...] = batch[sample]
+                self._watch.check(time.monotonic())
+                engine.invoke()
+                for array, result in zip(engine.outputs, results, strict=True):
+                    result[sample] = array
+        except RunError as error:
+            error.args = (str(error).removeprefix(f"{self._source}: "),)
+            located(error, self._source, sample)
+            raise
+        finally:
+            for name, values in saved.items():
+                engine.state[name][...] = values
 
     def _snapshot(self) -> tuple[list[Loaded], list[_Saved]]:
         """Every signature that is loaded, this one first."""

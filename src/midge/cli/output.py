@@ -18,7 +18,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 def printable(text: object) -> str:
     """With escapes in place of what would steer a terminal or could not be encoded."""
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a closed stdout is None
     return escaped(text).encode(encoding, "backslashreplace").decode(encoding)
 
 

@@ -5,6 +5,7 @@ text. A file that has been edited, renamed or moved no longer matches, and is th
 """
 
 import hashlib
+import os
 import re
 import secrets
 import shutil
@@ -45,8 +46,7 @@ class Destination:
             raise self._failure(error) from None
         for path in stale:
             for parent in PurePosixPath(path).parents[:-1]:
-                with suppress(OSError):  # unless it is empty, it stays
-                    (self._folder / parent).rmdir()
+                _remove_if_empty(self._folder / parent)
 
     def _check(self, path: str) -> None:
         file = self._folder / path
@@ -64,17 +64,19 @@ class Destination:
             for folder in {(self._folder / path).parent for path in files}:
                 for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
                     if not missing.exists():  # it may by now, if it ends in ".."
+                        undo_folders.callback(_remove_if_empty, missing)
                         missing.mkdir()
-                        undo_folders.callback(missing.rmdir)
             with staging_folder(self._folder) as name, ExitStack() as undo:
 
                 def move(source: Path, destination: Path) -> None:
+                    # The undoing is noted first, as Ctrl-C may come between any two lines.
+                    undo.callback(lambda: source.exists() or destination.replace(source))
                     source.replace(destination)
-                    undo.callback(destination.replace, source)
 
                 staged = {path: Path(name, f"new{index}") for index, path in enumerate(files)}
                 for path, text in files.items():
                     staged[path].write_bytes(text.encode())
+                    keep_permissions(self._folder / path, staged[path])
                 for index, path in enumerate([*files, *stale]):
                     if (self._folder / path).exists():
                         move(self._folder / path, Path(name, f"old{index}"))
@@ -116,11 +118,31 @@ class Destination:
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
     """On Windows, files moved out of one of `tempfile`'s folders would stay closed to other users."""
-    (folder := parent / f".midge-{secrets.token_hex(8)}").mkdir()
+    folder = parent / f".midge-{secrets.token_hex(8)}"
     try:
+        folder.mkdir(0o777 if os.name == "nt" else 0o700)
         yield folder
     finally:
-        shutil.rmtree(folder)
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+        except BaseException:  # Ctrl-C came just now
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+def keep_permissions(old: Path, new: Path) -> None:
+    """Give `new` the mode of the file that it will replace, if any, and its owners where that is allowed."""
+    if old.exists():
+        status = old.stat()
+        for owners in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
+            with suppress(OSError):
+                os.chown(new, *owners)
+        shutil.copymode(old, new)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _checksum(path: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -10,14 +11,19 @@ from midge.tools.text_output import staged_file
 
 WriteRows: TypeAlias = Callable[[Iterable[Sequence[object]]], None]
 
+# The header of each task, also as a spreadsheet saves it again.
+_START = re.compile(
+    rb"\W*sample\W+(label\W+predicted\W+score\W+score |label\W+error\W*\n|seconds\W+label\W+score\W+verdict)"
+)
+
 
 @contextmanager
 def predictions_file(path: str | os.PathLike[str] | None, sources: Iterable[object]) -> Iterator[WriteRows]:
-    """Without a path, rows are never even made. `sources` are the arguments that must not be written over."""
+    """Without a path, rows are never even made. `sources` are the files that the command reads."""
     if path is None:
         yield lambda rows: None
         return
-    with staged_file(path, "predictions", sources) as file:
+    with staged_file(path, "predictions", _START, sources) as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         yield lambda rows: writer.writerows(map(_kept_as_text, row) for row in rows)
 

@@ -82,7 +82,7 @@ class Runner:
     def _part(self, model: Model, batch: Batch, span: slice) -> Array:
         inputs, samples = [values[span] for values in batch.inputs], batch.samples[span]
         try:
-            results = model.run_batch(*inputs, threads=1)
+            results = model.run_batch(*inputs, threads=1, stream=True)
         except StoppedError:
             raise
         except RunError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from midge.tools.evaluation import Classification, Detection, Reconstruction, ev
 from midge.tools.text_output import staged_file
 
 MAX_OPS = 5_000
+
+_START = re.compile(r"<!doctype html>.* · midge</title>".encode(), re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def report(
     reading: dict[str, Any] = {"preprocessing": preprocessing, "keys": keys, **loading}
     front_end = preprocessing.front_end if isinstance(preprocessing, Preprocessing) else None
     sources = [model, data, float_model, dump, sample, front_end, *evaluation_options.values()]
-    with staged_file(path, "report", sources) as file:
+    with staged_file(path, "report", _START, sources) as file:
         program = load_program(model, **loading)
         if len(program.main.ops) > MAX_OPS:
             raise InputError(
