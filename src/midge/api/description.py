@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from midge.api.info import Finding, KernelInfo, TensorInfo
+from midge.api.ports import described_inputs, last_ops
 from midge.compiler import Compiled
 from midge.dtypes import Shape
 from midge.steps import Computation, Origin, Program, walk
@@ -29,7 +30,7 @@ class Description:
     def of(cls, program: Program, compiled: Compiled | None = None) -> Description:
         program = compiled.program if compiled else program
         return cls(
-            tuple(TensorInfo._of(tensor, program.graph) for tensor in program.main.inputs),
+            tuple(described_inputs(program)),
             _outputs(program),
             tuple(map(Finding._of, program.findings)),
             _kernels(program, compiled),
@@ -48,7 +49,10 @@ def _outputs(program: Program) -> tuple[TensorInfo, ...]:
     for signature in program.graph.signatures:
         for name, tensor in signature.outputs.items():
             names[tensor].append(name)
-    infos = ((TensorInfo._of(tensor, program.graph), names[tensor]) for tensor in program.main.outputs)
+    infos = (
+        (replace(TensorInfo._of(tensor, program.graph), _last_op=kind), names[tensor])
+        for tensor, kind in zip(program.main.outputs, last_ops(program), strict=True)
+    )
     return tuple(replace(info, name=unused.pop(0)) if unused else info for info, unused in infos)
 
 

@@ -15,6 +15,7 @@ from midge.errors import InputError, ModelError
 from midge.fixedpoint.formulas import quantize
 from midge.graph import Graph, Quantization, Tensor
 from midge.ir import evaluate
+from midge.tflite.metadata import Normalization
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class TensorInfo:
     shape: Shape
     quantization: Quantization | None
     _type: DType = field(repr=False)
+    # What api/ports.py finds: a float input as its QUANTIZE leaves it, and the op that computes an output.
+    _quantized: TensorInfo | None = field(default=None, repr=False, compare=False)
+    _normalization: Normalization | None = field(default=None, repr=False, compare=False)
+    _last_op: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def _of(cls, tensor: Tensor, graph: Graph) -> TensorInfo:

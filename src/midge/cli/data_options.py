@@ -37,23 +37,27 @@ _PREPROCESSING = [
     ),
     click.option("--mean", metavar="R,G,B", callback=_numbers, help="Taken from pixels, after the range."),
     click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels, after the mean."),
+    click.option("--bits", metavar="N", type=int, help="How many bits 16-bit images use, such as 12."),
+    click.option("--trust-scaling", is_flag=True, help="Go on though samples misfit the calibrated range."),
     click.option("--sample-rate", metavar="HZ", type=float, help="The rate that the model was trained at."),
+    click.option("--resample", is_flag=True, help="Bring recordings of another rate to that one."),
     click.option(
         "--channel", metavar="N", type=int, help="The audio channel, from 0.  [default: their mean]"
     ),
     click.option("--pad", is_flag=True, help="Add silence to recordings that are too short."),
-    _choice("raw_type", "The type of the values in raw files.  [default: by their size]"),
+    _choice("raw_type", "The type of the values in raw files.  [default: by their size, if that tells]"),
     click.option("--front-end", metavar="MODEL", type=PATH, help="A model that turns samples into features."),
     click.option("--hop", metavar="N", type=int, help="Audio samples from one of its frames to the next."),
     click.option(
         "--stride", metavar="N", type=int, help="Cut long samples into inputs this many steps apart."
     ),
+    click.option("--encoding", metavar="NAME", help="Of tables and lists of labels.  [default: UTF-8]"),
 ]
 keys_option = click.option(
     "--keys",
     metavar="X,Y",
     callback=lambda _, __, text: text.split(",") if text else (),
-    help="The arrays of a .npz: the inputs', then the labels'.",
+    help="The arrays of a .npz: the inputs', then the labels'. Or a table's columns.",
 )
 _ARRAYS = [
     click.option("--truth", metavar="FILE", type=PATH, help="The labels of an array: .npy, or one a line."),

@@ -15,7 +15,9 @@ from midge.cli.model_options import model_options
 from midge.cli.output import json_option, print_json, print_notes, print_table
 from midge.cli.parameters import PATH, Command, with_options
 from midge.tools.evaluation import Classification, Detection, Detector, Reconstruction, evaluate
+from midge.tools.evaluation.classes import LABEL_KINDS
 from midge.tools.evaluation.evaluate import TASKS
+from midge.tools.evaluation.head import HEADS
 
 _WIDEST_MATRIX = 20  # classes
 _DETECTOR_OPTIONS = {
@@ -39,7 +41,11 @@ def evaluation_options(command: Command) -> Command:
     options: list[Command] = [
         click.option("--labels", metavar="FILE", type=PATH, help="The classes' names, one a line."),
         click.option(
-            "--task", type=click.Choice(TASKS), help="[default: by the model's shapes and --detect]"
+            "--label-kind", type=click.Choice(LABEL_KINDS), help="What labels that look like numbers are."
+        ),
+        click.option("--task", type=click.Choice(TASKS), help="[default: where the model and data tell]"),
+        click.option(
+            "--head", type=click.Choice(HEADS), help="What the scores are.  [default: by the last op]"
         ),
         click.option(
             "--score", "output", metavar="OUTPUT", help="The output to score, if there are several."

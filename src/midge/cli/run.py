@@ -21,6 +21,7 @@ from midge.tools.run import Run, run_files
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @click.argument("paths", metavar="INPUT...", nargs=-1, type=PATH)
 @click.option("--labels", type=PATH, help="A text file with one class name a line.")
+@click.option("--stream", is_flag=True, help="Carry the model's state from each file to the next.")
 @click.option("--engine", type=click.Choice(["native", "reference"]), default="native", show_default=True)
 @click.option("--isa", help="Force an instruction set, such as avx2 or generic.")
 @click.option("--kernels", is_flag=True, help="Show each op's kernel, and why tuned ones declined.")
@@ -31,6 +32,7 @@ def run(
     model_path: Path,
     paths: tuple[Path, ...],
     labels: Path | None,
+    stream: bool,
     engine: str,
     kernels: bool,
     preprocessing: Preprocessing,
@@ -42,9 +44,15 @@ def run(
     Give one file for each of the model's inputs, and as many such sets as you like. Floats for a quantized
     input are quantized for you.
     """
+    if options["isa"] and engine == "reference":
+        raise click.UsageError("--isa is for the native engine. Leave it out.")
+    if kernels and not paths and (labels or stream or preprocessing.given):
+        raise click.UsageError("there is no INPUT for the options to apply to.")
     model = load(model_path, engine=engine, **options)
     notes = Notes()
-    runs = [] if kernels and not paths else list(run_files(model, paths, labels, preprocessing, notes))
+    runs = (
+        [] if kernels and not paths else list(run_files(model, paths, labels, preprocessing, notes, stream))
+    )
     if as_json:
         document = {
             "model": str(model_path),

@@ -16,11 +16,11 @@ from midge.api import TensorInfo
 from midge.data import arrays
 from midge.data.arrays import BLOCK_BYTES, AnyArray
 from midge.data.folders import list_folder
-from midge.data.labels import Entry, Event, read_table
 from midge.data.notes import Notes
 from midge.data.parallel import in_order, thread_count
 from midge.data.preprocessing import Preprocessing
 from midge.data.reader import SampleReader, naming
+from midge.data.tables import TABLE_SUFFIXES, Entry, Event, read_table
 from midge.data.truth import Truth, as_array, pick_arrays, read_truth
 from midge.data.windows import Windows
 from midge.dtypes import Array
@@ -62,6 +62,10 @@ class Dataset(ABC):
 
     def events(self, sample: int) -> Sequence[Event]:
         return ()
+
+    def paths(self) -> Iterator[Path]:
+        """The samples' own files, if they have any."""
+        return iter(())
 
     def runs(self) -> Iterator[Run]:
         """One at a time, ready for `model.run(*run.inputs)`."""
@@ -109,7 +113,10 @@ class _Files(Dataset):
         self, source: Path, root: Path, entries: list[Entry], reader: SampleReader, notes: Notes
     ) -> None:
         labels = [entry.label or "" for entry in entries]
-        truth = Truth.of(labels) if any(entry.label or entry.events for entry in entries) else None
+        are_folders = all(entry.label in entry.name.split("/")[:-1] for entry in entries)
+        truth = (
+            Truth.of(labels, are_folders) if any(entry.label or entry.events for entry in entries) else None
+        )
         super().__init__(str(source), len(entries), truth, notes)
         self._root, self._entries, self._reader = root, entries, reader
 
@@ -119,9 +126,11 @@ class _Files(Dataset):
     def events(self, sample: int) -> Sequence[Event]:
         return self._entries[sample].events
 
+    def paths(self) -> Iterator[Path]:
+        return (self._root / entry.name for entry in self._entries)
+
     def batches(self, threads: int | None = None, skip_unreadable: bool = False) -> Iterator[Batch]:
-        paths = (self._root / entry.name for entry in self._entries)
-        return self._one_by_one(self._reader, paths, thread_count(threads), skip_unreadable)
+        return self._one_by_one(self._reader, self.paths(), thread_count(threads), skip_unreadable)
 
 
 class _Arrays(Dataset):
@@ -192,18 +201,21 @@ def open_data(
     *,
     truth: DataSource | None = None,
     keys: Sequence[str] = (),
+    wants_times: bool = False,
 ) -> Dataset:
     """List the samples, and read none yet.
 
     `truth` has the labels of an array. `keys` names the arrays of a .npz: the inputs', then the labels'.
+    For a table it names the columns. With `wants_times`, none that may hold times is left unread.
     """
     notes = Notes()
     readers = sample_readers(inputs, preprocessing, notes)
     if not readers:
         raise InputError("the model has no input, so it cannot take data.")
+    encoding = readers[0].converter.options.encoding
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if path is None or (path.suffix.lower() in (".npy", ".npz") and not path.is_dir()):
-        source, given = str(path or "the data"), None if truth is None else read_truth(truth)
+        source, given = str(path or "the data"), None if truth is None else read_truth(truth, encoding)
         with naming(source, "data"):
             found, labels = pick_arrays(_open_arrays(path or data), readers, keys, given is None)
             return _Arrays(source, found, given or labels, readers, notes)
@@ -215,13 +227,21 @@ def open_data(
             raise InputError(
                 f"the model has {len(readers)} inputs. Give a .npz with an array named for each."
             )
-        if truth is not None or keys:
-            raise InputError("--truth and --keys are for arrays. Files get labels from folders or a CSV.")
+        if truth is not None:
+            raise InputError("--truth is for arrays. Files get labels from folders or a CSV.")
+        if keys and not is_table(path):
+            raise InputError("--keys are for arrays and tables. Leave them out.")
     if path.is_dir():
         return _Files(path, path, list_folder(path, notes), readers[0], notes)
-    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
-    entries = read_table(path, notes) if is_table else [Entry(path.name, None)]
+    entries = (
+        read_table(path, encoding, keys, wants_times, notes) if is_table(path) else [Entry(path.name, None)]
+    )
     return _Files(path, path.parent, entries, readers[0], notes)
+
+
+def is_table(data: object) -> bool:
+    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    return path is not None and path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
 def sample_readers(
@@ -232,7 +252,7 @@ def sample_readers(
         raise InputError(f"`preprocessing` must be a midge.Preprocessing, not {type(options).__name__}.")
     if options.front_end is not None and len(inputs) != 1:
         raise InputError(f"a front end feeds one input, but the model has {len(inputs)}.")
-    return [SampleReader(info, options, notes) for info in inputs]
+    return [SampleReader(info, options, notes, len(inputs) == 1) for info in inputs]
 
 
 def _open_arrays(data: Any) -> Mapping[str, AnyArray]:

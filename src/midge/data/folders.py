@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from midge.data.labels import Entry
 from midge.data.notes import Notes, some_of
 from midge.data.reader import SAMPLE_SUFFIXES, naming
+from midge.data.tables import Entry
 from midge.errors import InputError
 
 MAX_DEPTH = 32

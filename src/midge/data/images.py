@@ -5,27 +5,32 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
-from midge.data.notes import Notes, Stage
+from midge.data.notes import Stage
+from midge.data.preprocessing import Kind
+from midge.data.resizing import resized
 from midge.data.values import Converter, squeezed
 from midge.dtypes import Array
 from midge.errors import InputError
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_RESIZERS = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}
 _CHANNELS = (1, 3)
+_DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, Image.DecompressionBombError)
 
 
 def read_image(path: Path, converter: Converter) -> Array:
     """One flat input."""
     options, notes = converter.options, converter.notes
-    image = _decode(path, notes)
+    converter.accept(Kind.IMAGE)
+    image = _decode(path, converter)
     height, width, channels, are_planes = _layout(converter, image)
     color = options.color or ("gray" if channels == 1 else "rgb")
     if (color == "gray") != (channels == 1):
         raise InputError(f"the input {converter.info} cannot take {color} pictures. Leave out --color.")
     notes.step(Stage.COLOR, f"images in {color}" + ", channels first" * are_planes)
     image = image.convert("L" if color == "gray" else "RGB")
+    pixels = np.atleast_3d(image)
     if image.size != (width, height):
         if options.resize is None:
             raise InputError(
@@ -33,29 +38,34 @@ def read_image(path: Path, converter: Converter) -> Array:
                 "Give --resize stretch, crop or pad, as in training."
             )
         notes.step(Stage.SIZE, f"resized to {width}x{height} ({options.resize}, {options.interpolation})")
-        resampling = Image.Resampling[options.interpolation.upper()]
-        try:
-            image = _RESIZERS[options.resize](image, (width, height), resampling)  # type: ignore[operator]
-        except ValueError:
-            raise InputError(f"at {image.width}x{image.height} it is too thin to resize so.") from None
-    pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if color == "bgr" else 1]
+        pixels = resized(image, width, height, options.resize, options.interpolation)
+    pixels = pixels[..., :: -1 if color == "bgr" else 1]
     return converter.pixels((pixels.transpose(2, 0, 1) if are_planes else pixels).ravel())
 
 
-def _decode(path: Path, notes: Notes) -> Image.Image:
+def _decode(path: Path, converter: Converter) -> Image.Image:
+    notes = converter.notes
     with path.open("rb") as file:
         try:
             opened = Image.open(file, formats=_FORMATS)
+            # A phone's JPEG holds previews after the picture, and Pillow calls it MPO.
+            pages = 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1)
+            is_deep = _is_deep(opened)
             if opened.getexif().get(0x0112, 1) != 1:
                 notes.step(Stage.DECODE, "images turned upright by their EXIF orientation")
             image = ImageOps.exif_transpose(opened)
+            if image.mode == "LAB":  # which Pillow turns into no other mode
+                image = image.convert("RGB")
         except UnidentifiedImageError:
             raise InputError(f"it is no image in {', '.join(_FORMATS)}. Save it as one of those.") from None
-        except (OSError, SyntaxError, ValueError, TypeError, Image.DecompressionBombError) as error:
+        except _DAMAGE as error:
             raise InputError(f"the image cannot be decoded ({error}). Save it again.") from None
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-        notes.step(Stage.DECODE, "16-bit images cut to 8 bits")
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if pages > 1:
+        raise InputError(f"it holds {pages:,} pages or frames. Save each as a file of its own.")
+    if is_deep:
+        image = _cut_to_bytes(image, converter)
+    elif converter.options.bits not in (None, 8):
+        raise InputError("--bits is for 16-bit images, and this is none. Leave it out.")
     if image.mode in ("I", "F"):
         raise InputError("its pixels are 32-bit numbers of no fixed range. Save them with np.save.")
     if image.has_transparency_data:
@@ -63,6 +73,27 @@ def _decode(path: Path, notes: Notes) -> Image.Image:
         if np.asarray(image.getchannel("A")).min() < 255:
             notes.warn("Some images are partly transparent. Alpha was dropped, so hidden colours show.")
     return image
+
+
+def _is_deep(image: ImageFile) -> bool:
+    """Whether the file has 16 bits a value. For colour, only the decoder's arguments say so."""
+    if image.mode.startswith("I;16") or (image.format in ("PPM", "PNG") and image.mode == "I"):
+        return True
+    return image.format in ("PNG", "TIFF") and image.mode.startswith("RGB") and ";16" in str(image.tile[:1])
+
+
+def _cut_to_bytes(image: Image.Image, converter: Converter) -> Image.Image:
+    """Pillow would clip 16-bit gray at 255. Of 16-bit colour, it gives only the high bytes."""
+    bits, is_gray = converter.options.bits, image.mode.startswith("I")
+    brightest = int(np.max(image)) if is_gray else int(np.max(image.convert("RGB"))) << 8
+    converter.notes.step(Stage.DECODE, f"{bits or 16}-bit images cut to 8 bits")
+    if bits is None:
+        converter.notes.saw_deep_pixels(brightest)
+    elif brightest >> bits:
+        raise InputError(f"it has a pixel of {brightest:,}, which is past {bits} bits. Correct --bits.")
+    elif bits < 16 and not is_gray:
+        raise InputError("the low bits of 16-bit colour cannot be read. Save it in 8 bits, or as .npy.")
+    return Image.fromarray((np.asarray(image) >> (bits or 16) - 8).astype(np.uint8)) if is_gray else image
 
 
 def _layout(converter: Converter, image: Image.Image) -> tuple[int, int, int, bool]:

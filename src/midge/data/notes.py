@@ -2,18 +2,16 @@
 
 import enum
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from midge.api import TensorInfo
+from midge.data.preprocessing import Kind, Preprocessing
+from midge.data.ranges import RangeUse, calibrated
 from midge.dtypes import Array
+from midge.errors import InputError
 
-_CLIPPED_SHARE = 0.01
-_SHARE_AT_LIMITS = 0.25  # higher, as a white background is at a limit too
-_LITTLE_RANGE = 0.25
-_ONE_IN, _ENOUGH_VALUES = 17, 1 << 16  # a prime, as classes often take turns
+_WIDEST_SENSOR = 14  # bits, of those whose pixels are saved unscaled in 16
 
 
 class Stage(enum.IntEnum):
@@ -30,8 +28,9 @@ class Notes:
         self._lock = threading.Lock()
         self._steps: set[tuple[Stage, str]] = set()
         self._warnings: dict[str, None] = {}
-        self._extremes: dict[TensorInfo, tuple[int, int]] = {}
-        self._seen, self._at_limits, self.converted, self._clipped = (Counter[TensorInfo]() for _ in range(4))
+        self._kinds: set[Kind] = set()
+        self._uses: defaultdict[TensorInfo, RangeUse] = defaultdict(RangeUse)
+        self._brightest = 0  # pixel of the 16-bit images whose depth was not given
 
     def step(self, stage: Stage, text: str) -> None:
         with self._lock:
@@ -41,29 +40,39 @@ class Notes:
         with self._lock:
             self._warnings[text] = None
 
-    def count_clipped(self, info: TensorInfo, clipped: int, total: int) -> None:
+    def saw(self, kind: Kind) -> None:
         with self._lock:
-            self._clipped[info] += clipped
-            self.converted[info] += total
+            self._kinds.add(kind)
 
-    def watch(self, info: TensorInfo, values: Array) -> None:
-        """Record how much of a quantized input's range these values use."""
-        if info.quantization is None or not values.size:
-            return
-        size, some = values.size, np.atleast_1d(values)[::_ONE_IN]
-        if (
-            some.size > _ENOUGH_VALUES
-            and _range_used(info, int(some.min()), int(some.max())) >= _LITTLE_RANGE
-        ):
-            values = some  # all that is left to find is a share
-        low, high = int(values.min()), int(values.max())
-        limits = {low, high} & {info._type.min, info._type.max} - set(info.quantization.zero_points)
-        at_limits = sum(int(np.count_nonzero(values == limit)) for limit in limits)
+    def saw_deep_pixels(self, brightest: int) -> None:
         with self._lock:
-            lowest, highest = self._extremes.get(info, (low, high))
-            self._extremes[info] = min(low, lowest), max(high, highest)
-            self._seen[info] += size
-            self._at_limits[info] += at_limits * size // values.size
+            self._brightest = max(self._brightest, brightest)
+
+    def add_use(self, info: TensorInfo, use: RangeUse) -> None:
+        with self._lock:
+            self._uses[info] += use
+
+    def watch(self, info: TensorInfo, runs: Array) -> None:
+        """Record how much of the input's calibrated range these runs use."""
+        if (integers := calibrated(info)) and runs.size:
+            self.add_use(integers, RangeUse.of_runs(integers, runs))
+
+    def quantized_count(self, info: TensorInfo) -> int:
+        """How many real values have been quantized for this input."""
+        return self._uses.get(info, RangeUse()).reals
+
+    def require_fit(self, options: Preprocessing) -> None:
+        """Once all is read: refuse to go on to a result that the samples' scaling would make wrong."""
+        if self._kinds:
+            options.require_applicable(self._kinds)
+        if depth := self._doubtful_depth():
+            raise InputError(depth)
+        misfits = [text for info, use in self._uses.items() if (text := use.misfit(info))]
+        if misfits and not options.trust_scaling:
+            raise InputError(
+                f"the samples do not fit what the model was calibrated on. {misfits[0]} Scale them as in "
+                "training, with --range for images and sound, or give --trust-scaling if they are right."
+            )
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -71,28 +80,16 @@ class Notes:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        ranges = map(self._range_warning, dict.fromkeys([*self.converted, *self._seen]))
-        return (*self._warnings, *filter(None, ranges))
+        ranges = (use.misfit(info) or use.saturation(info) for info, use in self._uses.items())
+        return (*self._warnings, *filter(None, [self._doubtful_depth(), *ranges]))
 
-    def _range_warning(self, info: TensorInfo) -> str | None:
-        least, most = info._type.min, info._type.max
-        reals = info.dequantize(np.array([least, most]).reshape(2, *[1] * len(info.shape)))
-        advice = f"It spans {reals.min():.4g} to {reals.max():.4g}: check the scaling against training's."
-        if (share := self._clipped[info] / (self.converted[info] or 1)) > _CLIPPED_SHARE:
-            return f"{share:.1%} of the values saturate the input {info}. {advice}"
-        if info not in self._extremes:
+    def _doubtful_depth(self) -> str | None:
+        if not 0 < self._brightest < 2**_WIDEST_SENSOR:
             return None
-        low, high = self._extremes[info]
-        if (share := _range_used(info, low, high)) < _LITTLE_RANGE:
-            return f"The values use {share:.1%} of the range of the input {info}, {low} to {high}. {advice}"
-        share = self._at_limits[info] / self._seen[info]
-        if share > _SHARE_AT_LIMITS and not self.converted[info]:
-            return f"{share:.1%} of the values lie at the limits of the input {info}. {advice}"
-        return None
-
-
-def _range_used(info: TensorInfo, low: int, high: int) -> float:
-    return (high - low + 1) / int(info._type.max - info._type.min + 1)
+        return (
+            f"No pixel of the 16-bit images is above {self._brightest:,}, so white may not be 65,535. "
+            f"Give the bits they use, such as --bits {max(self._brightest.bit_length(), 8)} or --bits 16."
+        )
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

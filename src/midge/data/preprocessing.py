@@ -1,8 +1,9 @@
 """What is to be done to a sample before a model sees it."""
 
+import enum
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 
 from midge.api import Model
@@ -11,12 +12,26 @@ from midge.errors import InputError
 
 CHOICES = {
     "resize": ("stretch", "crop", "pad"),
-    "interpolation": ("bilinear", "nearest", "bicubic", "box", "lanczos"),
+    "interpolation": ("bilinear", "nearest", "bicubic", "box", "lanczos", "tf-bilinear", "tf-nearest"),
     "color": ("rgb", "bgr", "gray"),
     "raw_type": ("int8", "uint8", "int16", "int32", "float32", "float64"),
 }
 NAMED_RANGES = ("full", "bytes")
 _LARGEST_COUNT = 2**31 - 1
+
+
+class Kind(enum.Enum):
+    """A kind of sample: what messages call it, and the options that can apply to it."""
+
+    IMAGE = "images", "resize interpolation color bits range mean std"
+    SOUND = "recordings", "range sample_rate resample channel pad stride"
+    PIXELS = "arrays of pixels", "range mean std sample_rate stride"
+    RAW_PIXELS = "raw pixels", "range mean std sample_rate stride raw_type"
+    NUMBERS = "arrays other than of uint8 pixels", "sample_rate stride"
+    RAW_NUMBERS = "raw values other than uint8 pixels", "sample_rate stride raw_type"
+
+    def __init__(self, noun: str, options: str) -> None:
+        self.noun, self.options = noun, set(options.split())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +51,10 @@ class Preprocessing:
     front_end: ModelSource | Model | None = None
     hop: int | None = None
     stride: int | None = None
+    bits: int | None = None
+    resample: bool = False
+    trust_scaling: bool = False
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -61,10 +80,40 @@ class Preprocessing:
             raise InputError("a mean and a std apply to real values. Add a range, such as --range 0,1.")
         if self.hop and self.front_end is None:
             raise InputError("a hop is the step of a front end. Add --front-end, or use --stride.")
+        if self.interpolation != "bilinear" and self.resize is None:
+            raise InputError("an interpolation is for resizing. Add --resize stretch, crop or pad.")
+        if self.resample and rate is None:
+            raise InputError("to resample, give the rate that the model was trained at with --sample-rate.")
+        self._require("bits", self.bits is None or self.bits in range(8, 17), "a whole number from 8 to 16")
+        self._require("encoding", _is_encoding(self.encoding), "one that Python knows, such as cp1252")
+
+    @property
+    def given(self) -> list[str]:
+        """The names of the fields that were set."""
+        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+
+    def require_applicable(self, kinds: Collection[Kind]) -> None:
+        """Refuse an option that would do nothing to samples of these kinds."""
+        usable = {"front_end", "hop", "trust_scaling", "encoding"}.union(*(kind.options for kind in kinds))
+        if self.front_end is not None:
+            usable.add("stride")
+        if Kind.SOUND not in kinds and not self.stride:  # the rate of an array only times its windows
+            usable.discard("sample_rate")
+        if idle := [name for name in self.given if name not in usable]:
+            nouns = " or ".join(sorted(kind.noun for kind in kinds))
+            raise InputError(f"--{idle[0].replace('_', '-')} cannot apply to {nouns}. Leave it out.")
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
             raise InputError(f"the {name.replace('_', ' ')} must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        "a".encode("utf-8" if name is None else name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _are_numbers(values: object, *lengths: int) -> bool:

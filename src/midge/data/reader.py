@@ -14,6 +14,7 @@ from midge.data.arrays import AnyArray
 from midge.data.notes import Notes, Stage
 from midge.data.parallel import Copies
 from midge.data.preprocessing import Preprocessing
+from midge.data.ranges import calibrated
 from midge.data.values import Converter, squeezed
 from midge.data.windows import Windows, slide
 from midge.dtypes import Array, Shape
@@ -29,12 +30,15 @@ _OTHER_SUFFIXES = {".aac", ".avif", ".csv", ".heic", ".json", ".m4a", ".mp4", ".
 class SampleReader:
     """Reads samples for one input. Threads may share it."""
 
-    def __init__(self, info: TensorInfo, options: Preprocessing, notes: Notes) -> None:
+    def __init__(self, info: TensorInfo, options: Preprocessing, notes: Notes, is_alone: bool = True) -> None:
         self.info, self._options, self._notes = info, options, notes
         self._front_end = None if options.front_end is None else _FrontEnd(info, options, notes)
-        self.converter = Converter(self._front_end.input if self._front_end else info, options, notes)
+        self.converter = Converter(
+            self._front_end.input if self._front_end else info, options, notes, is_alone
+        )
         if not self.converter.size:
             raise InputError(f"the input {self.converter.info} has no elements, so no sample fits it.")
+        self.bytes_are_own_type = False  # for the commands that have no --raw-type, and score nothing
         self._step, self._step_option = (
             (options.hop, "--hop") if self._front_end else (options.stride, "--stride")
         )
@@ -63,6 +67,7 @@ class SampleReader:
         if suffix in AUDIO_SUFFIXES:
             from midge.data.audio import read_audio
 
+            self.converter.require_waveform()
             return read_audio(path, self.converter, self._least_audio_samples())
         if arrays.is_npy(path):
             return self._array_blocks(arrays.open_npy(path))
@@ -70,7 +75,7 @@ class SampleReader:
             raise InputError(
                 f"midge does not decode {path.suffix} samples. Give an image, a WAV, a .npy or raw bytes."
             )
-        return self._array_blocks(arrays.open_raw(path, self._raw_type(path.stat().st_size)))
+        return self._array_blocks(arrays.open_raw(path, self._raw_type(path.stat().st_size)), is_raw=True)
 
     def _least_audio_samples(self) -> int:
         frames = self._front_end.frames if self._front_end else 1
@@ -83,17 +88,12 @@ class SampleReader:
 
     def _raw_type(self, size: int) -> np.dtype[np.generic]:
         info, options = self.converter.info, self._options
-        if options.raw_type:
-            types = [np.dtype(options.raw_type)]
-        elif options.range is not None:
-            types = [np.dtype(np.uint8)]
-        else:
-            types = [info.dtype, *[np.dtype(np.float32)] * (info.quantization is not None)]
-        if self._step and len(types) > 1:
-            raise InputError(f"its size does not tell {types[0]} from {types[1]}. Give --raw-type.")
-        for dtype in types:
-            if size == self.converter.size * dtype.itemsize or (self._step and size % dtype.itemsize == 0):
-                return dtype
+        types = [np.dtype(options.raw_type)] if options.raw_type else self._possible_raw_types()
+        fitting = [each for each in types if self._step or size == self.converter.size * each.itemsize]
+        if len(fitting) > 1:
+            raise InputError(f"its size does not tell {' from '.join(map(str, fitting))}. Give --raw-type.")
+        if fitting and size % fitting[0].itemsize == 0:
+            return fitting[0]
         sizes = " or ".join(f"{self.converter.size * dtype.itemsize:,} bytes of {dtype}" for dtype in types)
         advice = f" If it holds several inputs, give {self._step_option} and --raw-type."
         raise InputError(
@@ -101,7 +101,19 @@ class SampleReader:
             + advice * (size > self.converter.size and not self._step)
         )
 
-    def _array_blocks(self, array: AnyArray) -> Iterator[Array]:
+    def _possible_raw_types(self) -> list[np.dtype[np.generic]]:
+        """Pixels are saved as uint8, which is the size of int8. Sound is saved as int16."""
+        info = self.converter.info
+        integers = calibrated(info) or info
+        if self._options.range is not None:
+            names = ["uint8", *["int8"] * (integers.dtype == np.int8)]
+        else:
+            names = [info.dtype.name, *["uint8"] * (info.dtype == np.int8 and not self.bytes_are_own_type)]
+            names += ["float32"] * (info.quantization is not None)
+            names += ["int16"] * bool(self._step and info.dtype.kind == "f")
+        return list(map(np.dtype, names))
+
+    def _array_blocks(self, array: AnyArray, is_raw: bool = False) -> Iterator[Array]:
         """A long array steps along its first axis."""
         info, size = self.converter.info, self.converter.size
         row, extents = squeezed(array.shape)[1:], squeezed(info.shape)
@@ -115,7 +127,7 @@ class SampleReader:
             raise InputError(
                 f"it has shape {list(array.shape)}, but the input is {info}. {advice * is_series}".strip()
             )
-        return map(self.converter.stored, arrays.blocks(array, width))
+        return (self.converter.stored(block, is_raw) for block in arrays.blocks(array, width))
 
 
 class _FrontEnd:
@@ -147,7 +159,7 @@ class _FrontEnd:
 
     def _features(self, model: Model, frames: Array) -> Array:
         target, output = self._converter.info, self._output
-        values: Array = model.run_batch(frames.reshape(-1, *self.input.shape), threads=1)
+        values: Array = model.run_batch(frames.reshape(-1, *self.input.shape), threads=1, stream=True)
         if output.dtype != target.dtype or output.quantization not in (None, target.quantization):
             if output.quantization is None and output.dtype.kind != "f":
                 raise InputError(f"the front end gives {output} with no scale, but the input is {target}.")

@@ -12,8 +12,8 @@ import numpy as np
 
 from midge.data import arrays
 from midge.data.arrays import AnyArray
-from midge.data.labels import read_lines
 from midge.data.reader import SampleReader, naming
+from midge.data.text import read_lines
 from midge.dtypes import Array
 from midge.errors import InputError
 
@@ -24,11 +24,12 @@ _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
 class Truth:
     labels: tuple[str, ...]  # each once
     codes: Array  # for each sample, its place in `labels`
+    are_folders: bool = False  # the labels are names of folders, which training tools sort as text
 
     @classmethod
-    def of(cls, labels: Sequence[str]) -> Truth:
+    def of(cls, labels: Sequence[str], are_folders: bool = False) -> Truth:
         codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-        return cls(tuple(codes), np.fromiter(map(codes.__getitem__, labels), np.int32))
+        return cls(tuple(codes), np.fromiter(map(codes.__getitem__, labels), np.int32), are_folders)
 
     @classmethod
     def of_array(cls, array: AnyArray) -> Truth:
@@ -47,14 +48,14 @@ class Truth:
         return self.labels[int(self.codes[sample])]
 
 
-def read_truth(truth: Any) -> Truth:
+def read_truth(truth: Any, encoding: str | None) -> Truth:
     """From an array, a .npy file, or text with a label a line."""
     if not isinstance(truth, str | os.PathLike):
         return Truth.of_array(as_array(truth))
     with naming(path := Path(truth), "labels"):
         if arrays.is_npy(path):
             return Truth.of_array(arrays.open_npy(path))
-    return Truth.of(read_lines(path))
+    return Truth.of(read_lines(path, encoding))
 
 
 def as_array(values: Any) -> Array:
@@ -81,6 +82,8 @@ def pick_arrays(
                 f"the keys {keys!r} do not fit it and the model's {len(readers)} inputs. {advice}"
             )
         inputs, labels = list(keys[: len(readers)]), list(keys[len(readers) :])
+        if labels and not wants_labels:
+            raise InputError("both --truth and --keys give the labels. Leave one out.")
     else:
         labels = [name for name in found if name.casefold() in _LABEL_KEYS]
         inputs = []
@@ -111,7 +114,10 @@ def _one_a_row(block: Array) -> Array:
 
 def _as_text(value: object) -> str:
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        try:
+            return value.decode()
+        except UnicodeError:
+            raise InputError(f"the label {value!r} is not UTF-8. Save the labels as str.") from None
     return str(
         int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
     )

@@ -1,15 +1,23 @@
 """Turns pixels, sound and stored numbers into values of an input's type."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from midge.api import TensorInfo
 from midge.data.notes import Notes, Stage
-from midge.data.preprocessing import Preprocessing
+from midge.data.preprocessing import Kind, Preprocessing
+from midge.data.ranges import RangeUse, calibrated, span, spans
 from midge.dtypes import INT16, Array
 from midge.errors import InputError
+
+# Black and white in the usual ways to train. A range that is one of these shows that calibration saw both.
+_USUAL_PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255), (-128, 127))
+_LOUDEST = 2  # times full scale, as augmentation may leave it
+_MOST_LOPSIDED = 4  # a waveform's peak over its trough
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Converter:
     info: TensorInfo
     options: Preprocessing
     notes: Notes
+    is_alone: bool = True  # or else an option may be meant for another of the model's inputs
 
     @property
     def size(self) -> int:
@@ -28,15 +37,19 @@ class Converter:
     def takes_reals(self) -> bool:
         return self.info.quantization is not None or self.info.dtype.kind == "f"
 
-    def stored(self, values: Array) -> Array:
+    def accept(self, kind: Kind) -> None:
+        """Note the kind of a sample, and refuse the options that cannot apply to it."""
+        self.notes.saw(kind)
+        if self.is_alone:
+            self.options.require_applicable([kind])
+
+    def stored(self, values: Array, is_raw: bool = False) -> Array:
         """The numbers of an array or a raw file."""
         info = self.info
         if values.dtype == np.uint8 and self.options.range is not None:
+            self.accept(Kind.RAW_PIXELS if is_raw else Kind.PIXELS)
             return self.pixels(values)
-        if self.options.range is not None:
-            self.notes.warn(
-                f"The range was not applied to {values.dtype.name} values: it is for uint8 pixels."
-            )
+        self.accept(Kind.RAW_NUMBERS if is_raw else Kind.NUMBERS)
         if values.dtype.kind == "f" and self.takes_reals:
             action = "quantized for the model" if info.quantization else "as they are"
             self.notes.step(Stage.VALUES, f"{values.dtype.name} values, {action}")
@@ -47,7 +60,7 @@ class Converter:
             are_plain and (values.astype(info.dtype) == values).all()
         ):
             self.notes.step(Stage.VALUES, f"{values.dtype.name} values, as they are")
-            return values.astype(info.dtype, copy=False)
+            return self.reals(values) if info.dtype.kind == "f" else values.astype(info.dtype, copy=False)
         remedy = f"Save it as {info.dtype}" + (
             ", or as real values in float32." if info.quantization else "."
         )
@@ -59,51 +72,45 @@ class Converter:
         info = self.info
         if not self.takes_reals:
             raise InputError(f"the input {info} has no scale, so it cannot take real values.")
-        if info.quantization is None:
+        if (integers := calibrated(info)) is None or not values.size:
             return info.quantize(values)
         if np.isnan(values).any():
             raise InputError(f"read as {values.dtype} it holds NaN, which the input {info} cannot stand for.")
-        if info.quantization.per_channel and values.size % self.size:
+        per_channel = info.quantization and info.quantization.per_channel
+        if per_channel and values.size % self.size:
             raise InputError(f"the input {info} has a scale for each channel, so it takes only whole inputs.")
-        whole = values.reshape(-1, *info.shape) if info.quantization.per_channel else values
-        quantized = info.quantize(whole)
-        # A step of slack, as a range such as -1 to 1 ends just past what int8 holds.
-        ends = np.array([info._type.min - 1, info._type.max + 1]).reshape(2, *[1] * whole.ndim)
-        low, high = info.dequantize(ends)
-        self.notes.count_clipped(info, int(np.count_nonzero((whole < low) | (whole > high))), values.size)
-        return quantized.reshape(values.shape)
+        whole = values.reshape(-1, *info.shape) if per_channel else values
+        self.notes.add_use(integers, RangeUse.of_reals(integers, whole))
+        return info.quantize(whole).reshape(values.shape)
 
     def pixels(self, pixels: Array) -> Array:
-        """Bytes, in the order of the input's elements."""
-        info, ends = self.info, self.options.range
-        if ends is None or isinstance(ends, str):
-            if info.dtype not in (np.int8, np.uint8):
-                raise InputError(
-                    f"the input {info} is not of bytes. Say what black and white were in training, "
-                    "such as --range 0,1."
-                )
-            offset = 128 if ends != "bytes" and info.dtype == np.int8 else 0
-            action = "pixels 0 to 255, less 128" if offset else f"pixels' bytes, read as {info.dtype}"
-            if ends != "bytes" and info.quantization and not info.quantization.per_channel:
-                low, high = info.dequantize([info._type.min, info._type.max])
-                action += f", which the model takes for {low:.4g} to {high:.4g}"
-            self.notes.step(Stage.VALUES, action)
-            return np.asarray(pixels - np.uint8(offset)).view(info.dtype)
-        reals: Array = (ends[0] + np.arange(256) * (ends[1] - ends[0]) / 255).astype(np.float32)[pixels]
-        action = f"pixels 0 to 255, scaled to {ends[0]:g} to {ends[1]:g}"
-        if self.options.mean or self.options.std:
-            mean, std = self.options.mean or [0], self.options.std or [1]
-            action += f", less {list(mean)}, over {list(std)}"
-            reals = (reals - self._by_channel(np.array(mean), reals)) / self._by_channel(np.array(std), reals)
-        self.notes.step(Stage.VALUES, action)
-        return self.reals(reals)
+        """From 0 to 255, in the order of the input's elements."""
+        options, packed = self.options, self.info._normalization
+        if isinstance(options.range, str):
+            return self._as_bytes(pixels, options.range)
+        if options.range is not None:
+            return self._scaled(pixels, options.range, options.mean, options.std)
+        if self._spans_black_to_white:
+            return self._as_bytes(pixels, "full")
+        if packed and self.takes_reals:
+            self.notes.step(Stage.VALUES, "normalised as the model's metadata says")
+            return self._scaled(pixels, (0, 255), packed.mean, packed.std)
+        integers = calibrated(self.info)
+        extent = "spans {:.4g} to {:.4g}, which ".format(*span(integers)) if integers else ""
+        raise InputError(
+            f"the input {self.info} {extent}does not tell what black and white were in training. "
+            "Say so with --range, such as --range 0,1."
+        )
 
     def sound(self, samples: Array) -> Array:
         """Full scale is -1 to 1."""
         info, ends = self.info, self.options.range
         if info.dtype == np.int16 and (isinstance(ends, str) or not self.takes_reals):
+            if not (ends is None or isinstance(ends, str)):
+                raise InputError(f"the input {info} has no scale, so it takes 16-bit PCM. Leave out --range.")
             self.notes.step(Stage.VALUES, "sound as 16-bit PCM")
-            self.notes.count_clipped(info, int(np.count_nonzero(abs(samples) > 1)), samples.size)
+            if np.count_nonzero(abs(samples) > _LOUDEST):
+                raise InputError("its samples pass full scale by far. Save them from -1 to 1, or as PCM.")
             return np.asarray(np.rint(np.clip(samples * -INT16.min, INT16.min, INT16.max)), np.int16)
         if isinstance(ends, str) or not self.takes_reals:
             raise InputError(
@@ -113,10 +120,74 @@ class Converter:
         self.notes.step(Stage.VALUES, f"sound with full scale at {low:g} to {high:g}")
         return self.reals(samples * ((high - low) / 2) + (high + low) / 2)
 
+    def require_waveform(self) -> None:
+        """Refuse sound for an input whose shape or range shows that it takes something else."""
+        info, integers = self.info, calibrated(self.info)
+        remedy = "Give a model that computes them with --front-end, or save them as .npy."
+        if len(squeezed(info.shape)) > 1:
+            raise InputError(f"the input {info} is not one row of samples, so it takes features. {remedy}")
+        if integers is None or self.options.range is not None:
+            return
+        low, high = span(integers)
+        extent = f"the input {info} spans {low:.4g} to {high:.4g}"
+        if max(-low, high) > _MOST_LOPSIDED * min(-low, high):
+            raise InputError(f"{extent}, unlike sound, so it takes features. {remedy} If not, give --range.")
+        if max(-low, high) > _LOUDEST:
+            raise InputError(
+                f"{extent}, so full scale was not -1 to 1 in training. Say what it was, such as "
+                "--range -32768,32768. If the model takes features, give --front-end."
+            )
+
+    @cached_property
+    def _spans_black_to_white(self) -> bool:
+        integers, packed = calibrated(self.info), self.info._normalization
+        if integers is None or integers.dtype not in (np.int8, np.uint8):
+            return self.info.dtype == np.uint8
+        if packed is None:
+            return any(spans(integers, *ends) for ends in _USUAL_PIXEL_RANGES)
+        blacks, whites = ((pixel - np.array(packed.mean)) / packed.std for pixel in (0, 255))
+        return all(spans(integers, *ends) for ends in zip(blacks, whites, strict=True))
+
+    def _as_bytes(self, pixels: Array, named_range: str) -> Array:
+        info = self.info
+        if info._quantized:
+            return self.reals(
+                info._quantized.dequantize(replace(self, info=info._quantized)._as_bytes(pixels, named_range))
+            )
+        if info.dtype not in (np.int8, np.uint8):
+            raise InputError(
+                f"the input {info} is not of bytes. Say what black and white were in training, "
+                "such as --range 0,1."
+            )
+        offset = 128 if named_range == "full" and info.dtype == np.int8 else 0
+        action = "pixels 0 to 255, less 128" if offset else f"pixels' bytes, read as {info.dtype}"
+        if named_range == "full" and info.quantization and not info.quantization.per_channel:
+            action += ", which the model takes for {:.4g} to {:.4g}".format(*span(info))
+        self.notes.step(Stage.VALUES, action)
+        whole = pixels if pixels.dtype == np.uint8 else (pixels + 0.5).astype(np.uint8)
+        return np.asarray(whole - np.uint8(offset)).view(info.dtype)
+
+    def _scaled(
+        self,
+        pixels: Array,
+        ends: tuple[float, float],
+        mean: Sequence[float] | None,
+        std: Sequence[float] | None,
+    ) -> Array:
+        black, white = ends
+        reals: Array = (black + pixels.astype(np.float64) * (white - black) / 255).astype(np.float32)
+        action = f"pixels 0 to 255, scaled to {black:g} to {white:g}"
+        if mean or std:
+            mean, std = mean or [0], std or [1]
+            action += f", less {list(mean)}, over {list(std)}"
+            reals = (reals - self._by_channel(np.array(mean), reals)) / self._by_channel(np.array(std), reals)
+        self.notes.step(Stage.VALUES, action)
+        return self.reals(reals)
+
     def _by_channel(self, numbers: Array, like: Array) -> Array:
         extents = squeezed(self.info.shape)
-        if len(numbers) == 1:
-            return numbers
+        if len(set(numbers)) == 1:
+            return numbers[:1]
         if self.size % 3 or (len(extents) > 1 and 3 not in (extents[0], extents[-1])):
             raise InputError(f"the input {self.info} has no three colours. Give one mean and one std.")
         are_planes = len(extents) > 1 and extents[-1] != 3

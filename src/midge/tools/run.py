@@ -13,7 +13,7 @@ from midge.data.dataset import sample_readers
 from midge.data.notes import Notes
 from midge.data.reader import SampleReader, naming
 from midge.dtypes import Array
-from midge.errors import InputError
+from midge.errors import InputError, ModelError
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Sample:
     values: Array  # of the input's type and shape
     was_quantized: bool
     seconds: float | None  # into the file, at this input's end
+    is_first: bool  # of its file
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def sample_sets(
 ) -> Iterator[list[Sample]]:
     """Files go to the model's inputs in order, as many times over as there are files.
 
-    With a stride, a file may give several sets.
+    With a stride, a file may give several sets. Without `preprocessing`, raw bytes are of the input's type.
     """
     count, notes = len(inputs), notes or Notes()
     if (len(paths) % count or not paths) if count else paths:
@@ -69,6 +70,8 @@ def sample_sets(
     if not count:
         yield []
     readers = sample_readers(inputs, preprocessing, notes)
+    for reader in readers:
+        reader.bytes_are_own_type = preprocessing is None
     for start in range(0, len(paths), count or 1):
         files = paths[start : start + count]
         streams = (_samples(path, reader, notes) for path, reader in zip(files, readers, strict=True))
@@ -79,32 +82,57 @@ def sample_sets(
 
 
 def run_files(
-    model: Model, paths: Sequence[Path], labels_path: Path | None, preprocessing: Preprocessing, notes: Notes
+    model: Model,
+    paths: Sequence[Path],
+    labels_path: Path | None,
+    preprocessing: Preprocessing,
+    notes: Notes,
+    stream: bool = False,
 ) -> Iterator[Run]:
-    """A model's state lasts from each run to the next."""
-    labels = read_class_names(labels_path) if labels_path else []
-    if labels_path and not any(len(labels) == _score_count(info) > 0 for info in model.outputs):
-        raise InputError(
-            f"{labels_path}: it has {len(labels)} labels, which fits none of the outputs: "
-            f"{', '.join(map(str, model.outputs))}. Give one label a line, and no title."
-        )
+    """A model's state lasts through a file's windows, and on to the next file only if they are one stream."""
+    if stream and preprocessing.front_end is not None:
+        raise InputError("a front end starts anew with each file, so --stream cannot apply. Join the files.")
+    if preprocessing.encoding and labels_path is None:
+        raise InputError("--encoding is for the file of --labels. Leave it out.")
+    labels = _labels(model, labels_path, preprocessing.encoding, notes)
     for samples in sample_sets(model.inputs, paths, preprocessing, notes):
+        if samples and samples[0].is_first and not stream:
+            model.reset()
         results = model.run(*(sample.values for sample in samples))
         arrays = results if isinstance(results, tuple) else (results,)
-        yield Run(
-            samples, [Output(info, raw, labels) for info, raw in zip(model.outputs, arrays, strict=True)]
+        yield Run(samples, list(map(Output, model.outputs, arrays, labels)))
+    notes.require_fit(preprocessing)
+
+
+def _labels(model: Model, path: Path | None, encoding: str | None, notes: Notes) -> list[Sequence[str]]:
+    """For each output: the user's, or else those packed in the model."""
+    if path is None:
+        try:
+            packed = model._metadata().labels
+        except ModelError as error:
+            notes.warn(f"{error} So the classes have no names.")
+            packed = {}
+        return [packed.get(position, ()) for position in range(len(model.outputs))]
+    labels = read_class_names(path, encoding)
+    if not any(len(labels) == _score_count(info) > 0 for info in model.outputs):
+        raise InputError(
+            f"{path}: it has {len(labels)} labels, which fits none of the outputs: "
+            f"{', '.join(map(str, model.outputs))}. Give one label a line, and no title."
         )
+    return [labels] * len(model.outputs)
 
 
 def _samples(path: Path, reader: SampleReader, notes: Notes) -> Iterator[Sample]:
     info, options = reader.info, reader.converter.options
     rate = options.sample_rate if options.stride else None
-    before = notes.converted[info]
+    before, is_first = notes.quantized_count(info), True
     with naming(path):
         for windows in reader.read(path):
-            was_quantized = info.quantization is not None and notes.converted[info] > before
+            was_quantized = info.quantization is not None and notes.quantized_count(info) > before
             for values, end in zip(windows.values, windows.ends.tolist(), strict=True):
-                yield Sample(path, np.array(values).reshape(info.shape), was_quantized, rate and end / rate)
+                seconds = rate and end / rate
+                yield Sample(path, np.array(values).reshape(info.shape), was_quantized, seconds, is_first)
+                is_first = False
 
 
 def _score_count(info: TensorInfo) -> int:

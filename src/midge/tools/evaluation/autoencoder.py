@@ -10,7 +10,7 @@ from midge.data import Dataset
 from midge.data.notes import some_of
 from midge.dtypes import Array
 from midge.errors import InputError
-from midge.tools.evaluation.classes import folded, whole_number
+from midge.tools.evaluation.classes import folded
 from midge.tools.evaluation.predictions import WriteRows
 from midge.tools.evaluation.results import ErrorFigures, Reconstruction, SampleError
 from midge.tools.evaluation.running import Ran, sample_means
@@ -71,11 +71,12 @@ def _normal_labels(data: Dataset, normal: str | None) -> Array:
     """For each of the data's distinct labels, whether it means normal."""
     labels = data.truth.labels if data.truth else ()
     if normal is None:
-        found = [folded(label) == "normal" or whole_number(label) == 0 for label in labels]
+        # Among more than two numbers, 0 is a class like any other.
+        found = [folded(label) == "normal" or (folded(label) == "0" and len(labels) <= 2) for label in labels]
     else:
         found = [folded(label) == folded(str(normal)) for label in labels]
     if not any(found) and (len(labels) > 1 or normal is not None):
-        wanted = "'normal' or 0" if normal is None else repr(normal)
+        wanted = "'normal', or 0 of two" if normal is None else repr(normal)
         raise InputError(
             f"{data.source}: none of its labels ({some_of(labels)}) is {wanted}. Name that with --normal."
         )

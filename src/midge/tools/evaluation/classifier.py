@@ -8,6 +8,7 @@ import numpy as np
 from midge.data import Dataset
 from midge.dtypes import Array
 from midge.tools.evaluation.classes import Classes
+from midge.tools.evaluation.head import Head
 from midge.tools.evaluation.predictions import WriteRows
 from midge.tools.evaluation.results import ClassFigures, Classification, Mistake, ratio
 from midge.tools.evaluation.running import Ran, sample_means
@@ -19,6 +20,7 @@ def classify(
     write: WriteRows,
     summary: Callable[[], dict[str, Any]],
     classes: Classes,
+    head: Head,
     worst: int,
 ) -> Classification:
     class_of_code = np.array(classes.match(data), int)
@@ -26,7 +28,7 @@ def classify(
     confusion = np.zeros((count, count), np.int64)  # without labels, all goes in the first row
     mistakes: list[Mistake] = []
     write([["sample", "label", "predicted", "score", *(f"score {name}" for name in names)]])
-    for samples, scores in sample_means((batch.samples, classes.scores(output)) for batch, output in runs):
+    for samples, scores in sample_means((batch.samples, head.scores(output)) for batch, output in runs):
         predicted = scores.argmax(axis=1)
         labels = class_of_code[data.truth.codes[samples]] if data.truth else np.zeros_like(predicted)
         np.add.at(confusion, (labels, predicted), 1)
@@ -34,6 +36,7 @@ def classify(
         if data.truth:
             mistakes += _worst_mistakes(data, names, samples, labels, scores, worst)
             mistakes = sorted(mistakes, key=lambda mistake: mistake.label_score - mistake.score)[:worst]
+    head.require_settled()
 
     totals = zip(
         names, *(x.tolist() for x in (confusion.diagonal(), confusion.sum(1), confusion.sum(0))), strict=True

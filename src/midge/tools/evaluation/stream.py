@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from midge.data import Dataset
-from midge.data.labels import Event
 from midge.data.notes import some_of
+from midge.data.tables import Event
 from midge.dtypes import Array
 from midge.errors import InputError
 from midge.tools.evaluation.classes import Classes
+from midge.tools.evaluation.head import Head
 from midge.tools.evaluation.predictions import WriteRows
 from midge.tools.evaluation.results import Detection, Miss, Trigger, ratio
 from midge.tools.evaluation.running import Ran, sample_spans
@@ -70,12 +71,18 @@ def listen(
     write: WriteRows,
     summary: Callable[[], dict[str, Any]],
     classes: Classes,
+    head: Head,
     detector: Detector,
     rate: float,
 ) -> Detection:
+    if head.seems_logits and not head.is_lone:
+        raise InputError(
+            "the model ends without a softmax, so the threshold could be for either. Give --head logits "
+            "to hold it against their softmax, or --head probabilities for the scores as they are."
+        )
     keywords = _keyword_classes(detector, classes)
     pieces = (
-        (int(batch.samples[span.start]), batch.ends[span] / rate, classes.scores(output[span]))
+        (int(batch.samples[span.start]), batch.ends[span] / rate, head.scores(output[span]))
         for batch, output in runs
         for span in sample_spans(batch.samples)
     )
@@ -97,6 +104,7 @@ def listen(
             found += [Trigger(name, time, label, score, verdict) for time, score, verdict in verdicts]
             misses += [Miss(name, label, event.start, event.end) for event in unheard]
         triggers += sorted(found, key=lambda trigger: trigger.seconds)
+    head.require_settled()
 
     write([[field.name for field in fields(Trigger)]])
     write(map(astuple, triggers))
@@ -134,11 +142,11 @@ def _keyword_classes(detector: Detector, classes: Classes) -> list[int]:
 def _events(data: Dataset, sample: int, length: float) -> list[Event]:
     """A label without times is for the whole recording."""
     if events := data.events(sample):
-        if late := [event for event in events if event.start > length]:
-            data.notes.warn(
-                f"{data.name(sample)} was heard for {length:g} s, but has an event at {late[0].start:g} s. "
-                "Times must be in seconds."
-            )
+        if (last := max(event.start for event in events)) > length:
+            heard = f"{data.name(sample)} was heard for {length:g} s, but has an event at {last:g} s."
+            if last > 2 * length:  # more than the dropped end of a recording can explain
+                raise InputError(f"{heard} Give times in seconds, or head the columns start_ms and end_ms.")
+            data.notes.warn(heard)
         return sorted(events, key=lambda event: event.start)
     return [Event(data.truth.label(sample), 0, length)] if data.truth else []
 

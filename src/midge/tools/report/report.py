@@ -71,6 +71,13 @@ def report(
     require_core(target)
     if sample is not None and dump is None:
         raise InputError("a sample is what the device of a dump was given. Add --dump, or give it as DATA.")
+    if data is None:
+        idle = [name for name, value in evaluation_options.items() if value and name != "progress"]
+        if sample is None:
+            idle += ["keys"] * bool(keys) + (preprocessing.given if preprocessing else [])
+        if idle:
+            option = {"output": "score"}.get(idle[0], idle[0]).replace("_", "-")
+            raise InputError(f"--{option} is for DATA, and none was given. Add it, or leave the option out.")
     budgets = [None if size is None else byte_count(size) for size in (ram, flash)]
     loading: dict[str, Any] = {
         "arithmetic": arithmetic,
@@ -94,9 +101,7 @@ def report(
         try:
             evaluation = None if data is None else evaluate(model, data, **reading, **evaluation_options)
         except InputError as error:
-            if (
-                quantization is None
-            ):  # otherwise the data is sound, and the model may be of no task that eval has
+            if quantization is None:  # else the data could be read, and the page has that to show
                 raise
             warnings.append(f"The model was not scored: {error}")
         export = generate(program, target=target, optimize=optimize, ram=budgets[0])

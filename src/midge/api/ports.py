@@ -1,0 +1,61 @@
+"""What the graph around an input or an output says about its values, beyond its own type and scale."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from midge.api.info import TensorInfo
+from midge.errors import ModelError
+from midge.graph import Op, Tensor
+from midge.steps import Program
+from midge.tflite.metadata import Normalization, read_normalizations
+
+_KEEPING_VALUES = {"RESHAPE", "EXPAND_DIMS", "SQUEEZE", "TRANSPOSE"}
+_MOST_STEPS = 16  # through such ops. A converter leaves two or three
+
+
+def described_inputs(program: Program) -> Iterator[TensorInfo]:
+    readers: defaultdict[Tensor | None, list[Op]] = defaultdict(list)
+    for op in program.main.ops:
+        if op.kind != "SHAPE":
+            for tensor in op.inputs:
+                readers[tensor].append(op)
+    normalizations: dict[int, Normalization] = {}
+    with suppress(ModelError):  # the model runs all the same, as it does in TFLM
+        normalizations = read_normalizations(program.graph, program.main_index)
+    for position, tensor in enumerate(program.main.inputs):
+        info = TensorInfo._of(tensor, program.graph)
+        quantized = _quantized_form(tensor, readers) if tensor.dtype.is_float else None
+        yield replace(
+            info,
+            _quantized=quantized
+            and replace(info, quantization=quantized.quantization, _type=quantized.dtype),
+            _normalization=normalizations.get(position),
+        )
+
+
+def last_ops(program: Program) -> Iterator[str]:
+    """For each output, the kind of op that computes its values. Empty if none does."""
+    writers = {tensor: op for op in program.main.ops for tensor in op.outputs}
+    passing = _KEEPING_VALUES | {"QUANTIZE", "DEQUANTIZE"}
+    for output in program.main.outputs:
+        op = writers.get(output)
+        for _ in range(_MOST_STEPS):
+            if op and op.kind in passing and op.inputs[0]:
+                op = writers.get(op.inputs[0])
+        yield op.kind if op else ""
+
+
+def _quantized_form(tensor: Tensor, readers: defaultdict[Tensor | None, list[Op]]) -> Tensor | None:
+    """The result of the QUANTIZE that all of a float input goes through."""
+    for _ in range(_MOST_STEPS):
+        ops = readers[tensor]
+        if not ops or not all(op.outputs for op in ops):
+            break
+        tensor = ops[0].outputs[0]
+        if all(op.kind == "QUANTIZE" and op.outputs[0].quantization == tensor.quantization for op in ops):
+            return tensor if tensor.quantization and not tensor.quantization.per_channel else None
+        if len(ops) > 1 or ops[0].kind not in _KEEPING_VALUES:
+            break
+    return None
