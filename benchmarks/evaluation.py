@@ -34,12 +34,12 @@ def seconds(job):
 
 def ratios(model, rounds):
     """Each round times all four jobs in turn, and each ratio is the median over the rounds."""
-    trial = partial(model.run_batch, samples(model, 200)[0], threads=1)
+    trial = partial(model.run_batch, samples(model, 200)[0], threads=1, stream=False)
     x, y = samples(model, int(200 * SECONDS_A_TURN / min(seconds(trial) for _ in range(5))))
     jobs = [
         partial(job, threads=threads)
         for threads in (1, 2)
-        for job in (partial(model.run_batch, x), partial(midge.evaluate, model, x, y))
+        for job in (partial(model.run_batch, x, stream=False), partial(midge.evaluate, model, x, y))
     ]
     found = []
     for _ in range(rounds):
@@ -64,7 +64,12 @@ def write_npz(path, model, count):
 def peak_megabytes(model_path, data):
     model = midge.load(model_path)
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of compiling
-    midge.evaluate(model, data, predictions=data.with_suffix(".csv"))
+    midge.evaluate(
+        model,
+        data,
+        preprocessing=midge.Preprocessing(trust_scaling=True),
+        predictions=data.with_suffix(".csv"),
+    )
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 

@@ -38,7 +38,7 @@ def growth_a_load(model, count):
     for _ in range(_ROUNDS):
         for _ in range(count // _ROUNDS):
             loaded = midge.load(model)
-            loaded.run_batch(*(np.zeros((2, *info.shape), info.dtype) for info in loaded.inputs))
+            loaded.run_batch(*(np.zeros((2, *info.shape), info.dtype) for info in loaded.inputs), stream=True)
             del loaded
         readings.append(_bytes_in_use())
     return [statistics.median(steps) / (count // _ROUNDS) for steps in np.diff(readings, axis=0).T]

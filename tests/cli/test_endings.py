@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -107,12 +108,14 @@ def test_a_signal_that_comes_during_a_finalizer_is_not_lost(monkeypatch):
         def __del__(self):
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr("midge.cli.check.tool.check", lambda *_, **__: (bool(Interrupted()), time.sleep(5)))
+    monkeypatch.setattr(
+        import_module("midge.tools.check"), "check", lambda *_, **__: (bool(Interrupted()), time.sleep(5))
+    )
     assert command(*CHECK).exit_code == 143
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_a_fault_in_midge_is_not_taken_for_a_no(monkeypatch):
-    monkeypatch.setattr("midge.cli.check.tool.check", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(import_module("midge.tools.check"), "check", lambda *_, **__: 1 / 0)
     result = command(*CHECK)
     assert result.exit_code == 70 and "ZeroDivisionError" in result.stderr

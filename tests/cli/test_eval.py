@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import midge
-from tests.support.samples import DEMO, SHAPE_NAMES, SHAPES, as_json, command, passing, save_wav
+from tests.support.samples import DEMO, SHAPE_NAMES, SHAPES, as_json, command, passing, refusal, save_wav
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +32,17 @@ def test_the_demo_s_table_and_json(shapes):
     assert "Preprocessing: images in gray; pixels 0 to 255, scaled to 0 to 1." in text
 
 
-def test_a_wrong_range_is_warned_of(shapes):
-    assert "of the values saturate" in command("eval", SHAPES, shapes, "--range", "0,255").stderr
-    assert "of the range" in command("eval", SHAPES, shapes, "--range", "0,0.1").stderr
+@pytest.mark.parametrize(("ends", "cause"), [("0,255", "of the values saturate"), ("0,0.1", "of the range")])
+def test_a_wrong_range_gives_no_score_unless_the_user_insists(ends, cause, shapes, tmp_path):
+    arguments = "eval", SHAPES, shapes, "--labels", SHAPE_NAMES, "--range", ends
+    assert cause in refusal(*arguments, "--predictions", tmp_path / "p.csv") and not any(tmp_path.iterdir())
+    assert cause in as_json(*arguments, "--trust-scaling")["warnings"][0]
 
 
 def test_an_autoencoder_s_table(tmp_path):
     (tmp_path / "m.tflite").write_bytes(passing((1, 2)))
     np.savez(tmp_path / "d.npz", x=np.eye(2), y=[0, 1])
-    text = words(command("eval", tmp_path / "m.tflite", tmp_path / "d.npz", "--keys", "x,y"))
+    text = words(command("eval", tmp_path / "m.tflite", tmp_path / "d.npz", "--keys", "x,y", "--normal", 0))
     assert "Mean squared error 0 on 2 samples. AUC 0.5000." in text
 
 
@@ -73,6 +75,12 @@ def test_many_classes_are_listed_as_pairs_and_names_stay_text(tmp_path):
         ("--detect 1 --smooth 0", "smooth must be"),
         ("--task autoencoder", "it is no autoencoder"),
         ("--keys x", "are for arrays"),
+        ("--sample-rate 16000", "--sample-rate cannot apply to images"),
+        ("--raw-type uint8", "--raw-type cannot apply to images"),
+        ("--pad", "--pad cannot apply to images"),
+        ("--bits 12", "--bits is for 16-bit images"),
+        ("--interpolation box", "Add --resize"),
+        ("--encoding cp1252", "none is read"),
         ("--worst -1", "worst must be"),
     ],
 )

@@ -5,10 +5,12 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import midge
 from midge.cli import main
 from tests.support import needs, oracles
+from tests.support.samples import refusal
 
 DEMO = needs.ROOT / "demo"
 MODEL, LABELS, CIRCLE = DEMO / "shapes_int8.tflite", DEMO / "labels.txt", DEMO / "inputs" / "circle.npy"
@@ -48,7 +50,7 @@ def test_the_26_real_samples_are_classified_as_labelled():
     for (folder, model), classes in CLASSES.items():
         path = needs.headline(model)
         rows = [row for row in needs.corpus_table("inputs.tsv") if f"cfu-playground/{folder}/" in row["path"]]
-        found = outputs(path, *(needs.corpus(row["path"]) for row in rows))
+        found = outputs(path, *(needs.corpus(row["path"]) for row in rows), "--raw-type", "int8")
         verdicts += [
             classes.split()[output["top"]] == row["label"] for output, row in zip(found, rows, strict=True)
         ]
@@ -80,8 +82,9 @@ def test_each_way_of_saving_a_sample_gives_the_same_result(name, tmp_path):
     reals = np.load(CIRCLE) * 0.3  # faint, so that the scores are not saturated
     np.save(tmp_path / "plain.npy", reals)
     SAVERS[name](tmp_path / name, reals, midge.load(MODEL, engine="reference").inputs[0].quantize(reals))
-    plain, other = outputs(MODEL, tmp_path / "plain.npy", tmp_path / name, "--engine", "reference")
-    assert other == plain
+    reading = ["--raw-type", "int8"] * (name == "int8.DAT")
+    plain = outputs(MODEL, tmp_path / "plain.npy", "--engine", "reference")
+    assert outputs(MODEL, tmp_path / name, *reading, "--engine", "reference") == plain
 
 
 def test_files_go_to_the_inputs_in_order_and_json_stays_valid(tmp_path):
@@ -91,6 +94,29 @@ def test_files_go_to_the_inputs_in_order_and_json_stays_valid(tmp_path):
     np.save(tmp_path / "b.npy", [2.0])
     assert outputs(*(tmp_path / name for name in ("m.tflite", "a.npy", "b.npy")))[0]["raw"] == [3, None]
     assert "takes 2 for each run" in run(tmp_path / "m.tflite", tmp_path / "a.npy").stderr
+
+
+def test_files_are_independent_unless_they_are_one_stream():
+    model = needs.corpus("models/tflm/trained_lstm_int8.tflite")
+    files = [needs.corpus(f"inputs/tflm/sample{digit}.png") for digit in range(10)]
+    assert [output["top"] for output in outputs(model, *files)] == list(range(10))
+    (info,) = midge.load(model, engine="reference").inputs
+    pictures = [[info.quantize(np.asarray(Image.open(file))[None] / 255)] for file in files]
+    carried = [output.tolist() for (output,) in oracles.tflm(model.read_bytes(), pictures)]
+    assert [output["raw"] for output in outputs(model, *files, "--stream")] == carried
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--stream", "it has no state"),
+        ("--range 0,1", "--range cannot apply"),
+        ("--encoding cp1252", "is for the file of --labels"),
+        ("--engine reference --isa generic", "is for the native engine"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(options, cause):
+    assert cause in refusal("run", MODEL, CIRCLE, *options.split())
 
 
 def test_kernels_are_shown():

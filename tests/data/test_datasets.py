@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from midge import GraphBuilder, InputError
+from midge import GraphBuilder, InputError, Preprocessing
 from midge.data import open_data, read_class_names
+from midge.data.tables import Event
 from tests.support.samples import loaded, passing, read
 
 INPUTS = loaded(passing((1, 2))).inputs
@@ -19,9 +20,9 @@ def labelled(data):
     return {data.name(index): data.truth and data.truth.label(index) for index in range(data.count)}
 
 
-def table(tmp_path, content):
+def table(tmp_path, content, **options):
     (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    return open_data(tmp_path / "t.csv", INPUTS)
+    return open_data(tmp_path / "t.csv", INPUTS, **options)
 
 
 TABLES = {
@@ -29,8 +30,8 @@ TABLES = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "semicolons": CLEAN.replace(",", ";"),
-    "tabs in utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": 'a/1.npy cat\n"b 2.npy"  größe\nc.npy cat\n',
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "letter case": CLEAN.replace("file,label", "File Name,CLASS"),
     "empty rows": "\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
@@ -68,13 +69,14 @@ BAD_TABLES = {
     "\0\1\2\xff" * 9: "not text",
     "i,label\n0,3\n": "no column of files",
     "a.npy,x,y\nb.npy,y,x\n": "several columns",
-    "file,label,Label\na.npy,x,y\n": "two columns are headed 'label'",
+    "file,label,Label\na.npy,x,y\n": "'label' and 'Label' could each hold the labels",
     CLEAN + "d.npy,\n": "line 5 gives 'd.npy' no label",
     CLEAN + ",cat\n": "line 5 names no file",
     CLEAN + "c.npy,dog\n": "line 5 labels 'c.npy' a second time",
     CLEAN + "d.npy,big,cat\n": "line 5 has more cells",
     CLEAN + 'd.npy,"cat\ne.npy,cat\n': "Check its quotes",
     "file,label,start,end\na.wav,x,0:01,2\n": "'0:01' is not a time",
+    "file,label,start_sample,end_sample\na.wav,x,1,2\n": "not in seconds or milliseconds",
     "file,label,start\na.wav,x,3\n": "no column is headed 'end'",
     "file,label,start,end\na.wav,x,nan,2\n": "'nan' is not a time",
     "file,label,start,end\na.wav,x,3,2\n": "not before its start",
@@ -94,6 +96,15 @@ def test_a_workbook_is_not_taken_for_a_raw_sample(tmp_path):
         read(tmp_path / "labels.XLSX", passing((1, 2), "int8"))
 
 
+def test_keys_name_a_table_s_columns(tmp_path):
+    data = table(
+        tmp_path,
+        "Take,Class,Word,From (ms),To (ms)\na.wav,7,go,500,1500\n",
+        keys=["take", "word", "from ms", "to ms"],
+    )
+    assert data.events(0) == [Event("go", 0.5, 1.5)]
+
+
 def test_times_may_have_decimal_commas(tmp_path):
     data = table(
         tmp_path,
@@ -110,8 +121,6 @@ NAMES = ["cat", "größe", "sea lion"]
     "content",
     [
         "\ufeffcat\r\n\r\ngröße \r\nsea lion".encode(),
-        "cat\ngröße\nsea lion\n".encode("utf-16"),
-        "cat\ngröße\nsea lion\n".encode("cp1252"),
         '"cat"\n"größe"\n"sea lion"\n'.encode(),
         "0 cat\n2 sea lion\n1 größe\n".encode(),
     ],
@@ -121,11 +130,28 @@ def test_each_way_of_saving_class_names_gives_the_same(content, tmp_path):
     assert read_class_names(tmp_path / "labels.txt") == NAMES
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("names", ["café thé", "ÄÖÜ ÉÈ", "a½ b¾ c²", "sí no"])
-def test_a_few_letters_are_not_taken_for_another_script(names, encoding, tmp_path):
-    (tmp_path / "labels.txt").write_text(names.replace(" ", "\n"), encoding)
-    assert read_class_names(tmp_path / "labels.txt") == names.split()
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1251", "кошка"),
+        ("gbk", "猫咪"),
+        ("mac_roman", "café"),
+        ("cp1252", "größe"),
+        ("utf-16", "cat"),
+        ("utf-16-le", "cat"),
+    ],
+)
+def test_text_that_is_not_utf_8_needs_its_encoding(encoding, name, tmp_path):
+    (path := tmp_path / "labels.txt").write_text(name, encoding)
+    content = f"a.npy,{name}".encode(encoding)
+    with pytest.raises(InputError, match=r"labels\.txt: it is not text in UTF-8.*--encoding"):
+        read_class_names(path)
+    with pytest.raises(InputError, match=r"t\.csv: it is not text in UTF-8.*--encoding"):
+        table(tmp_path, content)
+    options = Preprocessing(encoding=encoding)
+    assert read_class_names(path, encoding) == [name]
+    assert labelled(table(tmp_path, content, preprocessing=options)) == {"a.npy": name}
+    assert labelled(open_data(X[:1], INPUTS, options, truth=path)) == {"0": name}
 
 
 def test_a_folder_s_stray_files_are_left_out_and_only_a_system_s_silently(tmp_path):

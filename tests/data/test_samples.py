@@ -11,6 +11,7 @@ from PIL import Image
 import midge
 from midge import InputError, Preprocessing, Quantization
 from midge.data.windows import slide
+from tests.support import oracles
 from tests.support.samples import passing, read, save_wav
 
 RNG = np.random.default_rng(0)
@@ -42,6 +43,7 @@ GRAY_FILES = {
     "gray and alpha": lambda folder: picture(folder, Image.fromarray(GRAY).convert("LA")),
     "palette": lambda folder: picture(folder, Image.fromarray(GRAY).convert("P")),
     "16 bits": lambda folder: picture(folder, GRAY.astype(np.uint16) * 257),
+    "16-bit pgm": lambda folder: picture(folder, GRAY.astype(np.uint16) * 257, "a.pgm"),
     "exif": turned,
 }
 
@@ -90,6 +92,34 @@ def test_resizing(resize, wanted, tmp_path):
     assert f"resized to 4x4 ({resize}, nearest)" in notes.steps
 
 
+@pytest.mark.parametrize("size", [(3, 4), (9, 7), (4, 11)])
+@pytest.mark.parametrize(
+    ("method", "op"), [("bilinear", "RESIZE_BILINEAR"), ("nearest", "RESIZE_NEAREST_NEIGHBOR")]
+)
+def test_tensorflow_s_resize_equals_the_op_that_it_converts_to(size, method, op, tmp_path):
+    b = midge.GraphBuilder()
+    resizer = b.build(b.op(op, [b.input((1, 4, 6, 3)), np.int32(size)], half_pixel_centers=True))
+    options = {"range": (0, 255), "resize": "stretch", "interpolation": f"tf-{method}"}
+    values, _ = read(picture(tmp_path, RGB), passing((1, *size, 3)), **options)
+    np.testing.assert_allclose(values, oracles.litert(resizer, [[RGB[None].astype("f")]])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("resize", "wanted"),
+    [("crop", [[30, 40, 50, 60]] * 4), ("pad", [[0] * 4, *[[15, 35, 55, 75]] * 2, [0] * 4])],
+)
+def test_tensorflow_s_crop_and_pad(resize, wanted, tmp_path):
+    path = picture(tmp_path, np.tile(np.arange(10, 90, 10, dtype=np.uint8), (4, 1)))
+    values, _ = read(path, passing((4, 4)), range=(0, 255), resize=resize, interpolation="tf-bilinear")
+    assert values[0].tolist() == wanted
+
+
+def test_a_lab_tiff_is_read(tmp_path):
+    lab = Image.fromarray(np.dstack([GRAY] * 3)).convert("LAB")
+    values, _ = read(picture(tmp_path, lab, "a.tif"), passing((4, 6)), range=(0, 255))
+    np.testing.assert_allclose(values[0], GRAY, atol=2)
+
+
 def test_transparency_is_warned_of(tmp_path):
     _, notes = read(picture(tmp_path, np.dstack([RGB, GRAY])), COLOR_MODEL)
     assert "partly transparent" in notes.warnings[0]
@@ -118,6 +148,16 @@ def test_sound_as_real_values_and_padded(tmp_path):
     assert "short recordings padded with silence to 70 samples" in notes.steps
     values, _ = read(path, passing((1, 64)), sample_rate=16000, range=(-32768, 32768))
     assert values.ravel().tolist() == PCM.tolist()
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+def test_resampling_keeps_a_tone_across_blocks(rate, tmp_path):
+    def tone(rate):
+        return np.sin(2 * np.pi * 440 * np.arange(10 * rate) / rate) / 2
+
+    path = save_wav(tmp_path / "a.wav", tone(rate), rate)
+    values, _ = read(path, passing((1, 16000)), sample_rate=16000, resample=True, stride=16000)
+    np.testing.assert_allclose(values.ravel()[200:-200], tone(16000)[200:-200], atol=1e-3)
 
 
 def test_a_recording_that_is_cut_off_is_warned_of(tmp_path):
@@ -151,7 +191,7 @@ def test_a_front_end_s_real_outputs_are_quantized_and_windowed(tmp_path):
     front_end = b.build(b.op("SUM", [b.input((1, 4)), [1]]))
     np.arange(20, dtype=np.float32).tofile(tmp_path / "a.bin")
     model = passing((1, 3), "int8", Quantization((2.0,), (1,)))
-    values, _ = read(tmp_path / "a.bin", model, front_end=front_end, hop=3, stride=2)
+    values, _ = read(tmp_path / "a.bin", model, front_end=front_end, hop=3, stride=2, raw_type="float32")
     assert values[:, 0].tolist() == [[4, 10, 16], [16, 22, 28]]  # the sums are 6, 18, 30...
 
 
@@ -175,6 +215,14 @@ BAD_SAMPLES = {
     "not for images": (lambda f: picture(f, GRAY), AUDIO_MODEL, {}, "does not suit"),
     "float pixels": (lambda f: picture(f, GRAY.astype("f"), "a.tif"), GRAY_MODEL, {}, "32-bit"),
     "cut image": (written("b.png", lambda f: picture(f, RGB).read_bytes()[:70]), COLOR_MODEL, {}, "decoded"),
+    "pages": (
+        lambda f: picture(f, GRAY, "a.tif", save_all=True, append_images=[Image.fromarray(~GRAY)]),
+        GRAY_MODEL,
+        {},
+        "it holds 2 pages",
+    ),
+    "too few bits": (lambda f: picture(f, GRAY * np.uint16(257)), GRAY_MODEL, {"bits": 12}, "past 12 bits"),
+    "sound for features": (wav(), passing((8, 8)), RATE, "it takes features"),
     "no rate": (wav(), AUDIO_MODEL, {}, "at 16000 Hz, and a model does not record its rate"),
     "wrong rate": (wav(rate=44100), AUDIO_MODEL, RATE, "is 44100 Hz, not 16000 Hz"),
     "short": (wav(PCM[:60]), AUDIO_MODEL, RATE, "it has 60 samples, but one input takes 64"),
@@ -209,37 +257,12 @@ def test_a_bad_sample_is_named_with_the_cause(case, tmp_path):
         {"stride": 0},
         {"stride": 1.5},
         {"hop": 320},
+        {"resample": True},
+        {"bits": 17},
+        {"encoding": "latin-99"},
         {"sample_rate": np.nan},
     ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match=list(options)[-1].replace("_", " ")):
         Preprocessing(**options)
-
-
-@pytest.mark.parametrize(
-    ("data", "warning"),
-    [
-        (GRAY / 255, None),
-        (np.where(GRAY > 200, 1.0, 0), None),
-        (GRAY / 127.5 - 1, f"{np.mean(GRAY < 127):.1%} of the values saturate"),
-        (np.linspace(0, 15 / 255, 24), "use 6.2% of the range"),
-        (np.repeat(np.int8([-128, 127]), 12), "50.0% of the values lie at the limits"),
-    ],
-)
-def test_values_that_saturate_or_use_little_range_are_warned_of(data, warning):
-    warnings = read(data[None], GRAY_MODEL)[1].warnings
-    assert [warning in each for each in warnings] == ([True] if warning else [])
-
-
-@pytest.mark.parametrize(
-    ("levels", "outlier", "warning"),
-    [([-128, 0], 0, "50.0% of the values lie at"), ([0, 15], 15, "use 6.2% of"), ([0, 15], 100, None)],
-)
-def test_a_large_array_gets_the_same_warnings(levels, outlier, warning):
-    b = midge.GraphBuilder()
-    model = midge.load(b.build(b.op("RELU", [b.input((1, 1000), "int8", midge.Quantization(1))])))
-    data = np.resize(np.int8(levels), (3000, 1000))
-    data[1, 1] = outlier
-    warnings = midge.evaluate(model, data).warnings
-    assert [warning in each for each in warnings] == ([True] if warning else [])

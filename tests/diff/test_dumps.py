@@ -175,7 +175,7 @@ def test_a_state_that_was_not_reset_is_named(earlier, resets, cause, words):
 
 def test_state_lasts_through_the_runs_of_a_log(tmp_path):
     model, samples = streaming_model()
-    outputs = midge.load(model).run_batch(samples)
+    outputs = midge.load(model).run_batch(samples, stream=True)
     pairs = (
         log_lines("input 0", x, 5) + log_lines("output 0", y) for x, y in zip(samples, outputs, strict=True)
     )

@@ -54,23 +54,31 @@ GROUPS = [
         ("tflm/*.png", f"tflm/{name}", "--range 0,1 --resize stretch", lambda path: pixels(path) / 255)
         for name in ("trained_lstm", "trained_lstm_int8")
     ),
-    ("cfu-playground/imgc/*", "mlperf-tiny/pretrainedResnet_quant", "", raw("i1")),
-    ("cfu-playground/kws/*", "mlperf-tiny/kws_ref_model", "", raw("i1")),
-    ("cfu-playground/vww/*", "mlperf-tiny/vww_96_int8", "", raw("i1")),
-    ("cfu-playground/anomd/*", "mlperf-tiny/ad01_int8", "--stride 640 --raw-type int8", raw("i1")),
+    ("cfu-playground/imgc/*", "mlperf-tiny/pretrainedResnet_quant", "--raw-type int8", raw("i1")),
+    ("cfu-playground/kws/*", "mlperf-tiny/kws_ref_model", "--raw-type int8", raw("i1")),
+    ("cfu-playground/vww/*", "mlperf-tiny/vww_96_int8", "--raw-type int8", raw("i1")),
+    (
+        "cfu-playground/anomd/*",
+        "mlperf-tiny/ad01_int8",
+        "--stride 640 --raw-type int8 --task autoencoder",
+        raw("i1"),
+    ),
     ("mlonmcu/aww/*.bin", "mlperf-tiny/kws_ref_model", "", raw("f4")),
     (
         "mlonmcu/resnet/*.bin",
         "mlperf-tiny/pretrainedResnet_quant",
-        "--range full",
+        "--range full --raw-type uint8",
         lambda p: raw("u1")(p) * 1.0,
     ),
     *(("mlonmcu/vww/*.bin", f"mlperf-tiny/vww_96_{kind}", "", raw("f4")) for kind in ("int8", "float")),
-    *(("mlonmcu/toycar/*.bin", f"mlperf-tiny/ad01_{kind}", "", raw("f4")) for kind in ("int8", "fp32")),
+    *(
+        ("mlonmcu/toycar/*.bin", f"mlperf-tiny/ad01_{kind}", "--task autoencoder", raw("f4"))
+        for kind in ("int8", "fp32")
+    ),
     (
         "mlperf-tiny/normal_id*.bin",
         "mlperf-tiny/ad01_int8",
-        "--stride 128 --raw-type float32",
+        "--stride 128 --raw-type float32 --task autoencoder",
         lambda path: windows(raw("f4")(path), 640, 128),
     ),
 ]
@@ -110,7 +118,7 @@ def compare(model, data, options, samples, tmp_path):
     result = as_json("eval", path, data, *options.split(), "--predictions", tmp_path / "p.csv")
     with (tmp_path / "p.csv").open(newline="") as file:
         _, *rows = csv.reader(file)
-    assert rows
+    assert rows and not result["warnings"]
     tolerance = FLOAT_TOLERANCE if model in FLOAT_MODELS else 0
     for row, values in zip(rows, samples, strict=True):
         inputs, outputs = judged(path.read_bytes(), values)

@@ -69,6 +69,33 @@ def test_a_lone_score_is_the_probability_of_the_second_class():
         evaluate(model, [3.0], [1], task="classifier")
 
 
+def linear(width):
+    b = midge.GraphBuilder()
+    return midge.load(b.build(b.op("FULLY_CONNECTED", [b.input((1, 3)), np.eye(width, 3, dtype="f"), None])))
+
+
+def test_a_lone_logit_parts_the_classes_at_0():
+    model, x, y = linear(1), np.outer([-3, 0.2, 0.7], [1, 0, 0]), [0, 1, 1]
+    assert evaluate(model, x, y).accuracy == 1
+    with pytest.raises(InputError, match="--task classifier if it is a logit"):
+        evaluate(model, x)
+    with pytest.raises(InputError, match="--head logits if the classes part at 0"):
+        evaluate(model, x[1:], y[1:])
+    assert [evaluate(model, x[1:], y[1:], head=head).accuracy for head in ("logits", "probabilities")] == [
+        1,
+        0.5,
+    ]
+
+
+def test_a_threshold_on_logits_needs_the_head():
+    options = {"detect": Detector([1], 0.9), "preprocessing": Preprocessing(sample_rate=0.1, stride=1)}
+    model, x = linear(2), [[[3.0, 2, 0], [-5, 0.5, 0]]]
+    with pytest.raises(InputError, match="--head logits"):
+        evaluate(model, x, **options)
+    for head, seconds in (("logits", 20), ("probabilities", 10)):
+        assert [each.seconds for each in evaluate(model, x, head=head, **options).detections] == [seconds]
+
+
 def test_one_of_several_outputs_is_scored():
     b = midge.GraphBuilder()
     x = b.input((1, 3))
@@ -122,17 +149,17 @@ def test_an_autoencoder_s_errors_and_auc(tmp_path):
     assert [each.error for each in result.worst] == sorted(errors, reverse=True)[:10]
     assert [float(row[2]) for row in rows_of(tmp_path / "p.csv")[1:]] == errors.tolist()
     assert evaluate(halving, x, y > 0, normal="1").auc == pytest.approx(1 - result.auc)
-    assert evaluate(halving, x).auc is None
+    assert evaluate(halving, x, task="autoencoder").auc is None
 
 
-def listened(tmp_path, bursts, events, **detector):
+def listened(tmp_path, bursts, events, titles="start,end", **detector):
     """An hour at ten rows a second, in which the score of `go` is 1 for 0.3 s from each burst."""
     scores = np.zeros((36_000, 3), np.float32)
     for start in bursts:
         scores[round(start * 10) - 1 :][:3, 1] = 1
     np.save(tmp_path / "hour.npy", scores)
     (tmp_path / "t.csv").write_text(
-        "file,label,start,end\n" + "".join(f"hour.npy,{each}\n" for each in events)
+        f"file,label,{titles}\n" + "".join(f"hour.npy,{each}\n" for each in events)
     )
     return evaluate(
         THREE,
@@ -162,6 +189,27 @@ def test_detections_are_hits_repeats_or_false_accepts(block_bytes, tmp_path, mon
     assert rows_of(tmp_path / "p.csv")[1] == ["hour.npy", "10.2", "go", "1.0", "hit"]
 
 
+@pytest.mark.parametrize(
+    ("titles", "times"),
+    [
+        ("start_sec,end_sec", "50,51"),
+        ("Start Time (s),End Time (s)", "50,51"),
+        ("start_ms,end_ms", "5e4,51000"),
+    ],
+)
+def test_a_miss_and_a_false_accept_do_not_become_a_hit(titles, times, tmp_path):
+    result = listened(tmp_path, [10], [f"go,{times}"], titles)
+    assert (result.hits, result.false_accepts, result.misses[0].start) == (0, 1, 50)
+
+
+@pytest.mark.parametrize(
+    ("titles", "cause"), [("from,to", "may hold times"), ("start,end", "Give times in seconds")]
+)
+def test_times_that_are_unnamed_or_of_another_unit_are_refused(titles, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        listened(tmp_path, [10], ["go,50000,51000"], titles)
+
+
 def test_a_label_without_times_is_for_the_whole_recording(tmp_path):
     assert listened(tmp_path, [99], ["go,,"]).hits == 1
     result = listened(tmp_path, [99], ["traffic,,"], refractory=0)
@@ -179,7 +227,7 @@ def test_an_unreadable_sample_stops_the_run_or_is_listed(tmp_path):
     result = evaluate(THREE, tmp_path / "data", labels=NAMES, skip_unreadable=True)
     assert (result.samples, result.accuracy, result.worst[0].sample) == (2, 0.5, "ant/c.npy")
     assert ["b.npy" in message for message in result.unreadable] == [True]
-    assert len(evaluate(THREE, tmp_path / "data", skip_unreadable=True).worst) == 2
+    assert len(evaluate(THREE, tmp_path / "data", task="autoencoder", skip_unreadable=True).worst) == 2
 
 
 def test_labels_stay_text_in_the_predictions(tmp_path):
@@ -196,7 +244,7 @@ def test_labels_stay_text_in_the_predictions(tmp_path):
 def test_predictions_do_not_go_over_the_data_or_nowhere(name, cause, tmp_path):
     np.save(tmp_path / "x.npy", SCORES)
     with pytest.raises(InputError, match=cause):
-        evaluate(THREE, tmp_path / "x.npy", predictions=tmp_path / name)
+        evaluate(THREE, tmp_path / "x.npy", labels=NAMES, predictions=tmp_path / name)
     assert (np.load(tmp_path / "x.npy") == SCORES).all()
 
 
@@ -206,7 +254,11 @@ def test_predictions_do_not_go_over_the_data_or_nowhere(name, cause, tmp_path):
         ({"truth": [1, 2, 3, 1, 1, 1], "labels": NAMES}, "no class has the label '3'"),
         ({"truth": ["ant"] * 5 + ["bea"], "labels": NAMES}, "no class has the label 'bea'"),
         ({"truth": ["a", "b"] * 3, "task": "classifier"}, "Name those in order with --labels"),
-        ({"truth": ["a", "b"] * 3}, "--normal"),
+        ({"truth": ["a", "b"] * 3}, "Give --task"),
+        ({"truth": ["a", "b"] * 3, "task": "autoencoder"}, "--normal"),
+        ({"task": "autoencoder", "head": "logits"}, "takes no --head"),
+        ({"labels": NAMES, "label_kind": "name"}, "--label-kind cannot apply"),
+        ({"labels": NAMES, "skip_unreadable": True}, "is for files"),
         ({"truth": ["ant"] * 6, "labels": ["ant", "ant", "cow"]}, "several classes are named 'ant'"),
         ({"labels": NAMES[:2]}, "it has 2 labels"),
         ({"labels": NAMES, "normal": "ant"}, "takes no --normal"),
@@ -220,7 +272,7 @@ def test_predictions_do_not_go_over_the_data_or_nowhere(name, cause, tmp_path):
         ),
         ({"threads": 0}, "threads"),
         ({"arithmetic": "tflm"}, "loaded already"),
-        ({"data": [[0, 1, 2], [0, np.inf, 0]]}, "infinity for sample 1"),
+        ({"data": [[0, 1, 2], [0, np.inf, 0]], "labels": NAMES}, "infinity for sample 1"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_cause(options, cause):

@@ -100,7 +100,7 @@ def test_it_shows_the_scores_and_both_diffs_even_on_a_phone(show):
 def test_an_autoencoder_gets_its_roc_curve(show):
     b = midge.GraphBuilder()
     halving = b.build(b.op("MUL", [b.input((1, 2)), [0.5]]))
-    page, _ = show(halving, np.float32([[1, 1], [3, 3], [2, 2], [4, 4]]), truth=[0, 0, 1, 1])
+    page, _ = show(halving, np.float32([[1, 1], [3, 3], [2, 2], [4, 4]]), truth=[0, 0, 1, 1], normal="0")
     assert "AUC 0.750 on 4 samples" in cells(page, ".tile")
     assert "125,-125" in page.get_attribute("#roc polyline", "points").split()
 

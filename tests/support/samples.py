@@ -5,6 +5,7 @@ import json
 import numpy as np
 import soundfile
 from click.testing import CliRunner
+from PIL import Image
 
 import midge
 from midge.cli import main
@@ -38,8 +39,23 @@ def save_wav(path, samples, rate=16000, subtype="PCM_16"):
     return path
 
 
+def save_classes(folder, pictures, labels):
+    """As PNGs, in a folder for each label."""
+    for number, (pixels, label) in enumerate(zip(pictures, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.squeeze()).save(folder / f"{label}/{number}.png")
+    return folder
+
+
 def command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def refusal(*arguments):
+    """The message of a command that must stop, and print no result."""
+    result = command(*arguments)
+    assert (result.exit_code, result.stdout) == (2, ""), result.output
+    return result.stderr
 
 
 def as_json(*arguments):

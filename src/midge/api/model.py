@@ -23,7 +23,7 @@ from midge.engines.engine import located
 from midge.errors import InputError, RunError
 from midge.graph import Graph
 from midge.steps import Program
-from midge.tflite.metadata import Metadata, read_metadata
+from midge.tflite.metadata import read_labels
 
 __all__ = ["Model", "ModelSource", "load", "load_program", "read_graph"]
 
@@ -248,8 +248,8 @@ class Model:
         members, saved = self._snapshot()
         return _unpickled, ([member.recipe for member in members], saved)
 
-    def _metadata(self) -> Metadata:
-        return read_metadata(self._recipe.graph(), self._recipe.content, self._description.subgraph)
+    def _packed_labels(self) -> dict[int, tuple[str, ...]]:
+        return read_labels(self._recipe.graph(), self._recipe.content, self._description.subgraph)
 
     def _run_independently(self, batches: Sequence[Array], results: Sequence[Array]) -> None:
         """Each sample from a reset. The model's own state is put back afterwards."""

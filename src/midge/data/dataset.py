@@ -169,6 +169,8 @@ class _Arrays(Dataset):
 
     def batches(self, threads: int | None = None, skip_unreadable: bool = False) -> Iterator[Batch]:
         if not self._are_long:
+            if skip_unreadable:
+                raise InputError("--skip-unreadable is for files, not the rows of an array. Leave it out.")
             return in_order(self._convert, self._numbered_blocks(), thread_count(threads))
         shape = self._data[0].shape[1:]
         samples = (row.reshape(shape) for _, (block,) in self._numbered_blocks() for row in block)

@@ -54,7 +54,7 @@ def _decode(path: Path, converter: Converter) -> Image.Image:
             if opened.getexif().get(0x0112, 1) != 1:
                 notes.step(Stage.DECODE, "images turned upright by their EXIF orientation")
             image = ImageOps.exif_transpose(opened)
-            if image.mode == "LAB":  # which Pillow turns into no other mode
+            if image.mode == "LAB":  # which Pillow cannot turn straight into gray
                 image = image.convert("RGB")
         except UnidentifiedImageError:
             raise InputError(f"it is no image in {', '.join(_FORMATS)}. Save it as one of those.") from None

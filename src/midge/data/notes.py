@@ -30,6 +30,7 @@ class Notes:
         self._warnings: dict[str, None] = {}
         self._kinds: set[Kind] = set()
         self._uses: defaultdict[TensorInfo, RangeUse] = defaultdict(RangeUse)
+        self._misfit: str | None = None  # of the scaling itself, whatever the samples
         self._brightest = 0  # pixel of the 16-bit images whose depth was not given
 
     def step(self, stage: Stage, text: str) -> None:
@@ -47,6 +48,9 @@ class Notes:
     def saw_deep_pixels(self, brightest: int) -> None:
         with self._lock:
             self._brightest = max(self._brightest, brightest)
+
+    def saw_misfit(self, text: str) -> None:
+        self._misfit = text
 
     def add_use(self, info: TensorInfo, use: RangeUse) -> None:
         with self._lock:
@@ -67,10 +71,10 @@ class Notes:
             options.require_applicable(self._kinds)
         if depth := self._doubtful_depth():
             raise InputError(depth)
-        misfits = [text for info, use in self._uses.items() if (text := use.misfit(info))]
-        if misfits and not options.trust_scaling:
+        misfits = (use.misfit(info) for info, use in self._uses.items())
+        if (misfit := next(filter(None, misfits), self._misfit)) and not options.trust_scaling:
             raise InputError(
-                f"the samples do not fit what the model was calibrated on. {misfits[0]} Scale them as in "
+                f"the samples do not fit what the model was calibrated on. {misfit} Scale them as in "
                 "training, with --range for images and sound, or give --trust-scaling if they are right."
             )
 
@@ -81,7 +85,7 @@ class Notes:
     @property
     def warnings(self) -> tuple[str, ...]:
         ranges = (use.misfit(info) or use.saturation(info) for info, use in self._uses.items())
-        return (*self._warnings, *filter(None, [self._doubtful_depth(), *ranges]))
+        return (*self._warnings, *filter(None, [self._doubtful_depth(), *ranges, self._misfit]))
 
     def _doubtful_depth(self) -> str | None:
         if not 0 < self._brightest < 2**_WIDEST_SENSOR:

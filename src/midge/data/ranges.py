@@ -13,6 +13,7 @@ _MOST_FAR, _MOST_OUTSIDE, _FEW_OUTSIDE = 0.01, 0.1, 0.01  # shares of the values
 _LEAST_USED = {10: 1 / 4, 3: 1 / 8}  # of the range, by so many runs. One or two may just be quiet or dark
 _MANY_RUNS, _MANY_VALUES = 10, 256
 _FAR_ABOVE_ONE = 32
+_PAST_PIXELS = 0.25  # of the way from black to white. Noise added in training may go so far past either
 
 
 def calibrated(info: TensorInfo) -> TensorInfo | None:
@@ -31,6 +32,20 @@ def spans(info: TensorInfo, low: float, high: float) -> bool:
     assert info.quantization
     slack = 1.01 * info.quantization.scales[0]
     return not info.quantization.per_channel and np.allclose(span(info), (low, high), rtol=0, atol=slack)
+
+
+def beyond_pixels(info: TensorInfo, extremes: Array) -> str | None:
+    """Says so if calibration saw values that no pixel could have given. `extremes` are black and white."""
+    low, high = min(extremes.min(), 0), max(extremes.max(), 0)  # a calibrated range always holds 0
+    if _is_symmetric(info):
+        low, high = min(low, -high), max(high, -low)
+    (least, most), slack = span(info), _PAST_PIXELS * (high - low)
+    if low - slack <= least and most <= high + slack:
+        return None
+    return (
+        f"Pixels scaled so span {extremes.min():.4g} to {extremes.max():.4g} at most, "
+        f"but the input {info} spans {least:.4g} to {most:.4g}."
+    )
 
 
 @dataclass(frozen=True)
@@ -81,8 +96,7 @@ class RangeUse:
         if info.quantization.per_channel or self.low > self.high:
             return None
         (least, most), (step,) = span(info), info.quantization.scales
-        # A symmetric scale tells only the greatest magnitude that calibration saw, and not its sign.
-        is_symmetric = least < 0 and info.quantization.zero_points == (0,) and not _is_unit_step(step)
+        is_symmetric = _is_symmetric(info)
         width = 2 * max(-self.low, self.high) if is_symmetric else self.high - self.low
         used = (width + step) / (most - least + step)
         is_telling = self.low < self.high and self.reals >= _MANY_VALUES
@@ -104,6 +118,9 @@ class RangeUse:
         return f"They span {self.low:.4g} to {self.high:.4g}, and it spans {least:.4g} to {most:.4g}."
 
 
-def _is_unit_step(step: float) -> bool:
-    """Whether it is the step of -1 to 1 spread over all of a byte, as no symmetric scale is."""
-    return any(math.isclose(step * half, 1, rel_tol=1e-4) for half in (127.5, 128))
+def _is_symmetric(info: TensorInfo) -> bool:
+    """Such a scale tells only the greatest magnitude that calibration saw, and not its sign."""
+    assert info.quantization
+    # -1 to 1 spread over all of a byte may have the zero point 0 too, but it has another step.
+    is_unit = any(math.isclose(info.quantization.scales[0] * half, 1, rel_tol=1e-4) for half in (127.5, 128))
+    return info._type.min < 0 and not any(info.quantization.zero_points) and not is_unit

@@ -10,7 +10,7 @@ import numpy as np
 from midge.api import TensorInfo
 from midge.data.notes import Notes, Stage
 from midge.data.preprocessing import Kind, Preprocessing
-from midge.data.ranges import RangeUse, calibrated, span, spans
+from midge.data.ranges import RangeUse, beyond_pixels, calibrated, span, spans
 from midge.dtypes import INT16, Array
 from midge.errors import InputError
 
@@ -182,6 +182,9 @@ class Converter:
             action += f", less {list(mean)}, over {list(std)}"
             reals = (reals - self._by_channel(np.array(mean), reals)) / self._by_channel(np.array(std), reals)
         self.notes.step(Stage.VALUES, action)
+        extremes = (np.array([[black], [white]]) - (mean or 0)) / (std or 1)
+        if (integers := calibrated(self.info)) and (misfit := beyond_pixels(integers, extremes)):
+            self.notes.saw_misfit(misfit)
         return self.reals(reals)
 
     def _by_channel(self, numbers: Array, like: Array) -> Array:

@@ -44,20 +44,8 @@ class Normalization:
     std: tuple[float, ...]
 
 
-@dataclass(frozen=True)
-class Metadata:
-    """Of one subgraph. Inputs and outputs go by position, and those of which nothing is said are absent."""
-
-    normalizations: dict[int, Normalization]  # of inputs
-    labels: dict[int, tuple[str, ...]]  # of outputs
-
-
-def read_metadata(graph: Graph, content: bytes, subgraph: int = 0) -> Metadata:
-    """`content` is the file that the graph was read from."""
-    return Metadata(read_normalizations(graph, subgraph), _read_labels(graph, content, subgraph))
-
-
-def read_normalizations(graph: Graph, subgraph: int = 0) -> dict[int, Normalization]:
+def read_normalizations(graph: Graph, subgraph: int) -> dict[int, Normalization]:
+    """By the input's position."""
     found = {}
     with _reporting_damage(graph):
         for position, tensor in enumerate(_tensors(graph, subgraph, _SUBGRAPH_INPUTS)):
@@ -69,7 +57,8 @@ def read_normalizations(graph: Graph, subgraph: int = 0) -> dict[int, Normalizat
     return found
 
 
-def _read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple[str, ...]]:
+def read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple[str, ...]]:
+    """By the output's position. `content` is the file that the graph was read from."""
     found, room = {}, MAX_LABEL_BYTES
     with _reporting_damage(graph):
         files = {
@@ -85,7 +74,10 @@ def _read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple
                     text = member.read(room + 1)
                 if (room := room - len(text)) < 0:
                     raise ValueError(f"its labels pass the limit of {MAX_LABEL_BYTES:,} bytes")
-                found[position] = tuple(map(str.strip, text.decode("utf-8-sig").rstrip().splitlines()))
+                labels = tuple(map(str.strip, text.decode("utf-8-sig").rstrip().splitlines()))
+                # Some published models mark their vocabulary as the labels.
+                if len(labels) == max(math.prod(graph.subgraphs[subgraph].outputs[position].shape), 2):
+                    found[position] = labels
     return found
 
 

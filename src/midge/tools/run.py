@@ -90,6 +90,8 @@ def run_files(
     stream: bool = False,
 ) -> Iterator[Run]:
     """A model's state lasts through a file's windows, and on to the next file only if they are one stream."""
+    if stream and not model.state:
+        raise InputError(f"{model._source}: it has no state, so --stream cannot apply. Leave it out.")
     if stream and preprocessing.front_end is not None:
         raise InputError("a front end starts anew with each file, so --stream cannot apply. Join the files.")
     if preprocessing.encoding and labels_path is None:
@@ -108,7 +110,7 @@ def _labels(model: Model, path: Path | None, encoding: str | None, notes: Notes)
     """For each output: the user's, or else those packed in the model."""
     if path is None:
         try:
-            packed = model._metadata().labels
+            packed = model._packed_labels()
         except ModelError as error:
             notes.warn(f"{error} So the classes have no names.")
             packed = {}

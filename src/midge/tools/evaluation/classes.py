@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from midge.api import TensorInfo
 from midge.data import Dataset, read_class_names
 from midge.data.notes import some_of
 from midge.data.values import squeezed
+from midge.dtypes import Array
 from midge.errors import InputError
 
 ClassNames: TypeAlias = str | os.PathLike[str] | Sequence[str]
@@ -27,7 +30,7 @@ class Classes:
     ) -> None:
         if kind not in (None, *LABEL_KINDS):
             raise InputError(f"the label kind must be name or number, not {kind!r}.")
-        self._output, self._kind = output, kind
+        self._output, self._kind, self._is_order_assumed = output, kind, False
         width, *more = squeezed(output.shape) or (1,)
         if more or not 0 < width <= MAX_CLASSES:
             raise InputError(
@@ -50,7 +53,7 @@ class Classes:
             return []
         labels, are_folders = data.truth.labels, data.truth.are_folders
         if self.are_named:
-            self._kind = self._kind or self._evident_kind(labels, are_folders)
+            self.settle(data)
         elif self._kind == "name" or (
             self._kind is None and self._are_names(labels, are_folders, data.source)
         ):
@@ -62,6 +65,25 @@ class Classes:
                 f"{some_of(self.names, 12)}, numbered from 0. Correct the labels, or those of --labels."
             )
         return [index for index in found if index is not None]
+
+    def settle(self, data: Dataset) -> None:
+        """Choose one reading for all the labels, where the classes keep the names that they have."""
+        if self._kind or not data.truth:
+            return
+        labels, are_folders = data.truth.labels, data.truth.are_folders
+        self._kind = self._evident_kind(labels, are_folders) if self.are_named else None
+        if self._kind == "number" or not (self.are_named or None in map(self._numbered, labels)):
+            self._are_names(labels, are_folders, data.source)  # stops if the folders sort two ways
+
+    def require_order(self, confusion: Array, source: str) -> None:
+        """Refuse an order that was assumed, if the predictions follow another."""
+        usual = confusion.argmax(axis=1)
+        moved = np.flatnonzero(usual != np.arange(self.count))
+        if self._is_order_assumed and moved.size and len(set(usual)) == self.count:
+            raise InputError(
+                f"{source}: the outputs seem not to be in sorted order, as {self.names[moved[0]]!r} mostly "
+                f"gets output {usual[moved[0]]}. Name them in order with --labels, or give --label-kind name."
+            )
 
     def _named(self, label: str) -> int | None:
         alike = self._by_name.get(folded(label), [])
@@ -105,8 +127,8 @@ class Classes:
         if not is_clear:
             raise InputError(
                 f"{source}: the labels {some_of(sorted(labels))} may be the outputs' numbers, or names, "
-                "which Keras and torchvision sort as text. Give --label-kind number, --label-kind name, "
-                "or the classes in the outputs' order with --labels."
+                "which Keras and torchvision sort as text. Give --label-kind number if they are numbers. "
+                "If not, list them in the outputs' order with --labels, or give --label-kind name alone."
             )
         return not are_numbers
 
@@ -134,7 +156,7 @@ class Classes:
             )
         self._name(names)
         if self._kind is None:
-            order = some_of(names, 12)
+            self._is_order_assumed, order = True, some_of(names, 12)
             data.notes.warn(f"The outputs were taken to be in sorted order: {order}. If not, give --labels.")
         self._kind = "name"
 

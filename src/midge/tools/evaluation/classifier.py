@@ -37,6 +37,7 @@ def classify(
             mistakes += _worst_mistakes(data, names, samples, labels, scores, worst)
             mistakes = sorted(mistakes, key=lambda mistake: mistake.label_score - mistake.score)[:worst]
     head.require_settled()
+    classes.require_order(confusion, data.source)
 
     totals = zip(
         names, *(x.tolist() for x in (confusion.diagonal(), confusion.sum(1), confusion.sum(0))), strict=True

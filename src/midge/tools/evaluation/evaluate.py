@@ -64,6 +64,8 @@ def evaluate(
     options = preprocessing or Preprocessing()
     if options.encoding and not (is_table(data) or _is_text(truth) or _is_text(labels)):
         raise InputError("--encoding is for tables and lists of labels, and none is read. Leave it out.")
+    if label_kind and not (dataset.truth or detect):
+        raise InputError(f"{dataset.source}: it has no labels, so --label-kind cannot apply. Leave it out.")
     if labels is None and normal is None and task != "autoencoder":
         labels = _packed_labels(loaded, position)
     scoring = Head(loaded.outputs[position], head)
@@ -130,7 +132,7 @@ def _is_text(source: object) -> bool:
 
 def _packed_labels(model: Model, position: int) -> Sequence[str] | None:
     try:
-        return model._metadata().labels.get(position)
+        return model._packed_labels().get(position)
     except ModelError as error:
         raise InputError(f"{error} Name the classes with --labels.") from None
 

@@ -80,6 +80,7 @@ def listen(
             "the model ends without a softmax, so the threshold could be for either. Give --head logits "
             "to hold it against their softmax, or --head probabilities for the scores as they are."
         )
+    classes.settle(data)
     keywords = _keyword_classes(detector, classes)
     pieces = (
         (int(batch.samples[span.start]), batch.ends[span] / rate, head.scores(output[span]))
