@@ -36,7 +36,7 @@ def test_twelve_numbered_folders(tmp_path):
         archive.extractall(tmp_path, filter="data")
     arguments = converted("twelve_i8"), tmp_path / "img12"
     assert "--label-kind name" in refusal("eval", *arguments)
-    assert accuracy(*arguments, "--label-kind", "name") == 0.952
+    assert accuracy(*arguments, "--label-kind", "name") == 0.951  # as in TFLM
 
 
 def test_a_lone_logit(digits, tmp_path):
@@ -71,7 +71,7 @@ def test_a_mean_and_a_std_that_were_forgotten(model):
 def test_a_model_of_unscaled_pcm(model, tmp_path):
     for number, word in enumerate(("no", "silence", "yes")):
         sound, _ = soundfile.read(needs.corpus(f"inputs/tflm/{word}_1000ms.wav"), dtype="int16")
-        save_wav(tmp_path / f"{number}/a.wav", sound[4000:8000])
+        save_wav(tmp_path / f"{number}/a.wav", sound[6000:10000])
     arguments = converted(model), tmp_path, "--sample-rate", 16000
     assert "--range -32768,32768" in refusal("eval", *arguments)
     assert "do not fit" in refusal("eval", *arguments, "--range", "-1,1")

@@ -82,6 +82,12 @@ def test_the_sorted_order_of_words_is_refused_where_predictions_follow_another()
     assert (scored(words, labels=words), scored(words, label_kind="name")) == (1, 1 / 3)
 
 
+@pytest.mark.parametrize("stray", ["n/a", "#DIV/0!", "1.000"])
+def test_a_stray_cell_does_not_turn_numbers_into_names(stray):
+    with pytest.raises(InputError, match=f"numbers, but for '{stray}'"):
+        scored([stray, "1", "2"])
+
+
 def test_truth_may_come_from_savetxt(tmp_path):
     np.savetxt(tmp_path / "y.txt", np.arange(12))
     assert evaluate(passing((1, 12)), np.eye(12), tmp_path / "y.txt", labels=WORDS).accuracy == 1

@@ -114,7 +114,12 @@ class Classes:
         values = [_decimal(label) for label in sorted(labels)]
         known = [value for value in values if value is not None]
         are_numbers = all(self._numbered(label) is not None for label in labels)
-        if len(known) < len(labels):
+        if words := [repr(label) for label in labels if _decimal(label) is None]:
+            if known and not are_folders:
+                raise InputError(
+                    f"{source}: its labels are numbers, but for {some_of(words)}. Correct those, or give "
+                    "--labels or --label-kind name if all are names."
+                )
             return True
         if not are_folders and all(whole_number(label) is not None for label in labels):
             return False
