@@ -26,13 +26,9 @@ def described_inputs(program: Program) -> Iterator[TensorInfo]:
         normalizations = read_normalizations(program.graph, program.main_index)
     for position, tensor in enumerate(program.main.inputs):
         info = TensorInfo._of(tensor, program.graph)
-        quantized = _quantized_form(tensor, readers) if tensor.dtype.is_float else None
-        yield replace(
-            info,
-            _quantized=quantized
-            and replace(info, quantization=quantized.quantization, _type=quantized.dtype),
-            _normalization=normalizations.get(position),
-        )
+        if tensor.dtype.is_float and (form := _quantized_form(tensor, readers)):
+            info = replace(info, _quantized=replace(info, quantization=form.quantization, _type=form.dtype))
+        yield replace(info, _normalization=normalizations.get(position))
 
 
 def last_ops(program: Program) -> Iterator[str]:

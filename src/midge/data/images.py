@@ -30,7 +30,7 @@ def read_image(path: Path, converter: Converter) -> Array:
         raise InputError(f"the input {converter.info} cannot take {color} pictures. Leave out --color.")
     notes.step(Stage.COLOR, f"images in {color}" + ", channels first" * are_planes)
     image = image.convert("L" if color == "gray" else "RGB")
-    pixels = np.atleast_3d(image)
+    pixels = np.atleast_3d(np.asarray(image))
     if image.size != (width, height):
         if options.resize is None:
             raise InputError(
@@ -85,7 +85,7 @@ def _is_deep(image: ImageFile) -> bool:
 def _cut_to_bytes(image: Image.Image, converter: Converter) -> Image.Image:
     """Pillow would clip 16-bit gray at 255. Of 16-bit colour, it gives only the high bytes."""
     bits, is_gray = converter.options.bits, image.mode.startswith("I")
-    brightest = int(np.max(image)) if is_gray else int(np.max(image.convert("RGB"))) << 8
+    brightest = int(np.asarray(image).max()) if is_gray else int(np.asarray(image.convert("RGB")).max()) << 8
     converter.notes.step(Stage.DECODE, f"{bits or 16}-bit images cut to 8 bits")
     if bits is None:
         converter.notes.saw_deep_pixels(brightest)

@@ -14,7 +14,9 @@ def resized(image: Image.Image, width: int, height: int, fit: str, interpolation
     """Rows, columns and colours. TensorFlow's bilinear pixels are floats, as it does not round them."""
     try:
         if interpolation.startswith("tf-"):
-            return _as_tensorflow(np.atleast_3d(image), (height, width), fit, interpolation == "tf-nearest")
+            return _as_tensorflow(
+                np.atleast_3d(np.asarray(image)), (height, width), fit, interpolation == "tf-nearest"
+            )
         resampling = Image.Resampling[interpolation.upper()]
         return np.atleast_3d(_PILLOW_RESIZERS[fit](image, (width, height), resampling))  # type: ignore[operator]
     except ValueError:

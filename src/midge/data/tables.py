@@ -45,7 +45,7 @@ def read_table(
         text = read_text(path, encoding)
         separator = _separator(text)
         columns, rows = find_columns(_read_rows(text, separator), keys, wants_times, path, notes)
-        units = {role: columns.units_a_second(role) for role in ("start", "end") if role in columns.places}
+        units = {role: columns.units_a_second(role) for role in columns.places if role in ("start", "end")}
         entries: dict[str, Entry] = {}
         repeats = []
         for line, cells in rows:

@@ -70,7 +70,7 @@ def evaluate(
         labels = _packed_labels(loaded, position)
     scoring = Head(loaded.outputs[position], head)
     task = task or _evident_task(loaded, position, dataset, scoring, labels, normal, detect)
-    for_classes = {"--labels": labels, "--label-kind": label_kind, "--head": head}
+    for_classes: dict[str, object] = {"--labels": labels, "--label-kind": label_kind, "--head": head}
     _check_task(
         task, loaded, position, detect, for_classes if task == "autoencoder" else {"--normal": normal}
     )
