@@ -43,7 +43,7 @@ def lay_out_files(text, folder):
             save_wav(folder / f"{name}.wav", np.zeros(10 * 16000))
         for label in ("normal", "anomaly"):
             (folder / "machines" / label).mkdir(parents=True)
-            np.ones(128 * 6, np.float32).tofile(folder / "machines" / label / "0.bin")
+            np.linspace(-80, 10, 128 * 6, dtype="f").tofile(folder / "machines" / label / "0.bin")
 
 
 def shell(script):

@@ -108,7 +108,9 @@ def test_layers_pair_though_the_converter_reordered_fused_and_added_ops():
     ],
 )
 def test_the_corpus_pairs_work_as_they_are(names, data):
-    result = midge.diff(*map(needs.headline, names), needs.corpus(data))
+    result = midge.diff(
+        *map(needs.headline, names), needs.corpus(data), preprocessing=midge.Preprocessing(raw_type="int8")
+    )
     float_ops = read_file(needs.headline(names[0])).subgraphs[0].ops
     assert [layer.float_tensor for layer in result.layers[1:]] == [op.outputs[0].index for op in float_ops]
     assert result.agreement == 1 and result.output_errors[0] < 0.1

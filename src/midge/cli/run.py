@@ -14,6 +14,7 @@ from midge.cli.output import json_option, json_values, print_json, print_notes, 
 from midge.cli.parameters import PATH
 from midge.data import Preprocessing
 from midge.data.notes import Notes
+from midge.data.preprocessing import given_options
 from midge.tools.run import Run, run_files
 
 
@@ -46,7 +47,7 @@ def run(
     """
     if options["isa"] and engine == "reference":
         raise click.UsageError("--isa is for the native engine. Leave it out.")
-    if kernels and not paths and (labels or stream or preprocessing.given):
+    if kernels and not paths and (labels or stream or given_options(preprocessing)):
         raise click.UsageError("there is no INPUT for the options to apply to.")
     model = load(model_path, engine=engine, **options)
     notes = Notes()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from midge.api import TensorInfo
-from midge.data.preprocessing import Kind, Preprocessing
+from midge.data.preprocessing import Kind, Preprocessing, require_applicable
 from midge.data.ranges import RangeUse, calibrated
 from midge.dtypes import Array
 from midge.errors import InputError
@@ -68,7 +68,7 @@ class Notes:
     def require_fit(self, options: Preprocessing) -> None:
         """Once all is read: refuse to go on to a result that the samples' scaling would make wrong."""
         if self._kinds:
-            options.require_applicable(self._kinds)
+            require_applicable(options, self._kinds)
         if depth := self._doubtful_depth():
             raise InputError(depth)
         misfits = (use.misfit(info) for info, use in self._uses.items())

@@ -87,25 +87,26 @@ class Preprocessing:
         self._require("bits", self.bits is None or self.bits in range(8, 17), "a whole number from 8 to 16")
         self._require("encoding", _is_encoding(self.encoding), "one that Python knows, such as cp1252")
 
-    @property
-    def given(self) -> list[str]:
-        """The names of the fields that were set."""
-        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
-
-    def require_applicable(self, kinds: Collection[Kind]) -> None:
-        """Refuse an option that would do nothing to samples of these kinds."""
-        usable = {"front_end", "hop", "trust_scaling", "encoding"}.union(*(kind.options for kind in kinds))
-        if self.front_end is not None:
-            usable.add("stride")
-        if Kind.SOUND not in kinds and not self.stride:  # the rate of an array only times its windows
-            usable.discard("sample_rate")
-        if idle := [name for name in self.given if name not in usable]:
-            nouns = " or ".join(sorted(kind.noun for kind in kinds))
-            raise InputError(f"--{idle[0].replace('_', '-')} cannot apply to {nouns}. Leave it out.")
-
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
             raise InputError(f"the {name.replace('_', ' ')} must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def given_options(options: Preprocessing) -> list[str]:
+    """The names of the fields that were set."""
+    return [each.name for each in fields(options) if getattr(options, each.name) != each.default]
+
+
+def require_applicable(options: Preprocessing, kinds: Collection[Kind]) -> None:
+    """Refuse an option that would do nothing to samples of these kinds."""
+    usable = {"front_end", "hop", "trust_scaling", "encoding"}.union(*(kind.options for kind in kinds))
+    if options.front_end is not None:
+        usable.add("stride")
+    if Kind.SOUND not in kinds and not options.stride:  # the rate of an array only times its windows
+        usable.discard("sample_rate")
+    if idle := [name for name in given_options(options) if name not in usable]:
+        nouns = " or ".join(sorted(kind.noun for kind in kinds))
+        raise InputError(f"--{idle[0].replace('_', '-')} cannot apply to {nouns}. Leave it out.")
 
 
 def _is_encoding(name: str | None) -> bool:

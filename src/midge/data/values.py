@@ -9,7 +9,7 @@ import numpy as np
 
 from midge.api import TensorInfo
 from midge.data.notes import Notes, Stage
-from midge.data.preprocessing import Kind, Preprocessing
+from midge.data.preprocessing import Kind, Preprocessing, require_applicable
 from midge.data.ranges import RangeUse, beyond_pixels, calibrated, span, spans
 from midge.dtypes import INT16, Array
 from midge.errors import InputError
@@ -41,7 +41,7 @@ class Converter:
         """Note the kind of a sample, and refuse the options that cannot apply to it."""
         self.notes.saw(kind)
         if self.is_alone:
-            self.options.require_applicable([kind])
+            require_applicable(self.options, [kind])
 
     def stored(self, values: Array, is_raw: bool = False) -> Array:
         """The numbers of an array or a raw file."""

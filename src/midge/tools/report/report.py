@@ -11,6 +11,7 @@ from typing import Any
 
 from midge.api.model import ModelSource, load_program
 from midge.data import DataSource, Preprocessing
+from midge.data.preprocessing import given_options
 from midge.errors import InputError
 from midge.steps import Program
 from midge.tools.byte_counts import byte_count
@@ -74,7 +75,7 @@ def report(
     if data is None:
         idle = [name for name, value in evaluation_options.items() if value and name != "progress"]
         if sample is None:
-            idle += ["keys"] * bool(keys) + (preprocessing.given if preprocessing else [])
+            idle += ["keys"] * bool(keys) + (given_options(preprocessing) if preprocessing else [])
         if idle:
             option = {"output": "score"}.get(idle[0], idle[0]).replace("_", "-")
             raise InputError(f"--{option} is for DATA, and none was given. Add it, or leave the option out.")
