@@ -14,7 +14,9 @@ CALLS = {
     "run": lambda model: model.run(FOR_EVER),
     "batch": lambda model: model.run_batch([FOR_EVER] * 4, threads=3),
     "batch-with-one-endless": lambda model: model.run_batch([[3e5], FOR_EVER], threads=2),
-    "evaluate": lambda model: midge.evaluate(model, np.stack([FOR_EVER] * 400), threads=2),
+    "evaluate": lambda model: midge.evaluate(
+        model, np.stack([FOR_EVER] * 400), task="autoencoder", threads=2
+    ),
 }
 every_call = pytest.mark.parametrize("call", [CALLS["run"], CALLS["batch"]], ids=["run", "batch"])
 

@@ -5,7 +5,7 @@ import pytest
 
 import midge
 from midge import InputError, Preprocessing, Quantization
-from tests.support.samples import read, save_classes
+from tests.support.samples import passing, read, save_classes, save_wav
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8)
 UNIT = PIXELS / 255
@@ -73,6 +73,12 @@ def test_samples_that_do_not_fit_stop_the_score_unless_trusted(ends, data, cause
 )
 def test_samples_that_fit_draw_no_alarm(ends, data, input_type):
     assert not warnings(calibrated_for(*ends, input_type), data)
+
+
+def test_a_quiet_recording_draws_no_alarm(tmp_path):
+    path = save_wav(tmp_path / "a.wav", (UNIT.ravel() - 0.5) / 20)
+    model = passing((1, 64), "int8", Quantization(1 / 128))
+    assert not warnings(model, path, sample_rate=16000, stride=64)
 
 
 def test_a_range_that_cannot_reach_what_calibration_saw_stops_even_one_picture(input_type):

@@ -47,10 +47,13 @@ class SampleReader:
         """At least one input."""
         blocks = self._file_blocks(sample) if isinstance(sample, Path) else self._array_blocks(sample)
         windows = _cut(blocks, self.converter.info, self._step, self._step_option)
+        # A recording may rightly be quiet from end to end, so it need not use the input's range.
+        is_sound = isinstance(sample, Path) and sample.suffix.lower() in AUDIO_SUFFIXES
         for each in self._front_end.run(windows) if self._front_end else windows:
             if stride := self._options.stride:
                 self._notes.step(Stage.WINDOWS, f"long samples cut into inputs with a stride of {stride:,}")
-            self._notes.watch(self.info, each.values)
+            if not is_sound:
+                self._notes.watch(self.info, each.values)
             yield each
 
     def is_one_input(self, shape: Shape) -> bool:
