@@ -43,8 +43,8 @@ COMMANDS = {
 def test_a_command_says_so_and_leaves_the_folder_as_it_was(what, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((200, 24, 24, 1), np.int8))
     np.save(tmp_path / "y.npy", np.zeros(200, int))
-    for path in ("report.html", "predictions.csv"):
-        (tmp_path / path).write_text("earlier")
+    (tmp_path / "report.html").write_text("<!doctype html><title>earlier · midge</title>", "utf-8")
+    (tmp_path / "predictions.csv").write_text("sample,label,error\n")
     before = contents(tmp_path)
     with room_for(2000):
         result = command(*COMMANDS[what](tmp_path))
