@@ -12,7 +12,7 @@ from midge.compiler import Keep, compile_program
 from midge.dtypes import Array
 from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEngine
 from midge.fixedpoint.arithmetic import Arithmetic
-from midge.graph import Graph, Op, Tensor
+from midge.graph import Graph, Op, Subgraph, Tensor
 from midge.ops import prepare
 from midge.steps import Program
 from midge.targets import host_target
@@ -21,8 +21,10 @@ Values: TypeAlias = Mapping[int, Array]  # by the tensor's index
 
 
 class Probe:
-    def __init__(self, recipe: Recipe, program: Program | None = None) -> None:
+    def __init__(self, recipe: Recipe, program: Program | None = None, keeps_tensors: bool = True) -> None:
+        """Without `keeps_tensors` it compiles sooner, but only its outputs can be read."""
         self.recipe, self.program = recipe, program or recipe.program()
+        self._keep = Keep.TENSORS if keeps_tensors else Keep.INPUTS
         self.main = self.program.main
         self.writers = {t.index: index for index, op in enumerate(self.main.ops) for t in op.outputs}
         # The inputs, then the results that are worked out at run time, in the ops' order.
@@ -34,10 +36,23 @@ class Probe:
 
     def run(self, inputs: Iterable[Array]) -> Values:
         """The activations, which hold until the next run."""
-        for array, values in zip(self._engine.inputs, inputs, strict=True):
+        self.outputs_for(inputs)
+        return self._arrays
+
+    def outputs_for(self, inputs: Iterable[Array]) -> Sequence[Array]:
+        """Inputs past those given keep their values. The outputs hold until the next run."""
+        for array, values in zip(self._engine.inputs, inputs, strict=False):
             array[...] = values.reshape(array.shape)
         self._engine.invoke()
-        return self._arrays
+        return self._engine.outputs
+
+    @property
+    def input_arrays(self) -> Sequence[Array]:
+        return self._engine.inputs
+
+    @property
+    def output_arrays(self) -> Sequence[Array]:
+        return self._engine.outputs
 
     def reset(self) -> None:
         self._engine.reset()
@@ -45,11 +60,18 @@ class Probe:
     def sources(self, op: Op) -> list[Tensor]:
         return [tensor for tensor in op.inputs if tensor and tensor.index in self.activations]
 
+    def with_main(self, main: Subgraph, subgraphs: Sequence[Subgraph], keeps_tensors: bool = True) -> Probe:
+        """Of an edited main subgraph, which calls others by their place in `subgraphs`."""
+        recipe, graph = self.recipe, Graph([*subgraphs, main], source=self.recipe.source)
+        custom = {op.kind: op.prepare for op in recipe.ops}
+        program = prepare(graph, Arithmetic.named(recipe.arithmetic), custom, len(subgraphs))
+        return Probe(recipe, program, keeps_tensors)
+
     @cached_property
     def _engine(self) -> Engine:
         if self.recipe.engine == "reference":
             return ReferenceEngine(self.program)
-        compiled = compile_program(self.program, host_target(None), Keep.TENSORS)
+        compiled = compile_program(self.program, host_target(None), self._keep)
         return NativeEngine(NativeCode(Binary.of(compiled)), self.recipe.source)
 
     @cached_property
@@ -66,7 +88,7 @@ class CutProbe:
 
     def __init__(self, whole: Probe, key_of: Callable[[int, Tensor], int | None]) -> None:
         """`key_of(op's index, tensor)` is the key of the value that the op is to read, or None for no cut."""
-        main, recipe = whole.main, whole.recipe
+        main = whole.main
         stand_ins: dict[tuple[int, Tensor], Tensor] = {}
 
         def cut(index: int, tensor: Tensor | None) -> Tensor | None:
@@ -78,14 +100,8 @@ class CutProbe:
         ops = [replace(op, inputs=[cut(i, tensor) for tensor in op.inputs]) for i, op in enumerate(main.ops)]
         added = list(stand_ins.values())
         pieces = replace(main, ops=ops, tensors=main.tensors + added, inputs=main.inputs + added)
-        subgraphs = [pieces if each is main else each for each in whole.program.graph.subgraphs]
-        program = prepare(
-            Graph(subgraphs, source=recipe.source),
-            Arithmetic.named(recipe.arithmetic),
-            {op.kind: op.prepare for op in recipe.ops},
-            subgraphs.index(pieces),
-        )
-        self._probe, self._keys = Probe(recipe, program), [key for key, _ in stand_ins]
+        self._probe = whole.with_main(pieces, whole.program.graph.subgraphs)
+        self._keys = [key for key, _ in stand_ins]
 
     def run(self, inputs: Sequence[Array], given: Values) -> Values:
         return self._probe.run([*inputs, *(given[key] for key in self._keys)])

@@ -13,12 +13,12 @@ class Table(NamedTuple):
 
 
 def quantization_table(result: QuantizationDiff) -> Table:
-    numbers = ["error", "own error", "share", "saturated", "range used"]
+    numbers = ["error", "own error", "share", "effect", "saturated", "range used"]
     rows = [
         [
             _number(layer.index, ""),
             layer.op,
-            *(f"{part:.1%}" for part in (layer.error, layer.own_error, layer.share)),
+            *(f"{part:.1%}" for part in (layer.error, layer.own_error, layer.share, layer.effect)),
             f"{layer.saturated:.2%}",
             _number(layer.range_used, ".0%"),
             layer.cause if layer.own_error >= 0.0005 else "",

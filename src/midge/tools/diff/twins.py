@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -14,16 +13,21 @@ from midge.api import TensorInfo
 from midge.api.recipe import ModelSource, Recipe, content_of
 from midge.data import Dataset, DataSource, Preprocessing, open_data
 from midge.data.dataset import Run
+from midge.dtypes import FLOAT32
 from midge.errors import InputError
 from midge.graph import Tensor
+from midge.tools.diff.blame import LayerError, blame, layer_errors
+from midge.tools.diff.comparison import Comparison
+from midge.tools.diff.constants import is_rounded
+from midge.tools.diff.grid import is_quantized
 from midge.tools.diff.probe import Probe
-from midge.tools.diff.quantization import Comparison, LayerError
+from midge.tools.diff.remedies import LITTLE_USED, Remedy, percent, reach, tried_remedies
+from midge.tools.diff.trials import Trials
 from midge.tools.trial_inputs import trial_inputs
 
 _RANDOM_RUNS = 16
-_MOST_NAMED = 3
-_NAMED_SHARE = 0.1  # of the layers' own errors
-_STRANGE_WEIGHTS = 0.5  # a relative error that no quantizer makes
+_STRANGE_ERROR = 0.01  # left with all the quantization undone, which is more than float32 explains
+_SATURATED_INPUT = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,12 @@ class QuantizationDiff:
     output_errors: tuple[float | None, ...]  # for each output; None if it has no twin
     agreement: float | None  # how often both pick the same class; None unless it is a classifier
     layers: tuple[LayerError, ...]
-    worst: tuple[LayerError, ...]  # by their own error
-    unpaired: tuple[int, ...]  # ops of the quantized model; their error counts towards the next layer's
+    worst: tuple[LayerError, ...]  # by what undoing their quantization gives back
+    unpaired: tuple[int, ...]  # ops of the quantized model whose results the float model lacks
     summary: tuple[str, ...]
     preprocessing: tuple[str, ...]
     warnings: tuple[str, ...]
+    remedies: tuple[Remedy, ...]  # those that helped when tried, the best first
 
 
 def diff(
@@ -68,23 +73,34 @@ def diff(
     float_infos = [TensorInfo._of(tensor, floats.program.graph) for tensor in float_inputs]
     infos = [TensorInfo._of(tensor, quantized.program.graph) for tensor in quantized.main.inputs]
     if data is None:
-        dataset, runs = None, _random_runs(quantized, infos)
+        dataset, runs = None, _random_runs(quantized, infos, min(limit, _RANDOM_RUNS))
     else:
         dataset, runs = _real_runs(data, float_infos, infos, preprocessing, keys)
         runs = _spread(runs, dataset.count, limit)
     with np.errstate(invalid="ignore", over="ignore"):
-        return _result(Comparison(floats, quantized, float_inputs, runs), quantized, dataset)
+        return _result(Trials(Comparison(floats, quantized, float_inputs, runs)), dataset)
 
 
 def _in_roles(*probes: Probe) -> tuple[Probe, Probe]:
-    def quantized_count(probe: Probe) -> int:
-        return sum(bool(t.quantization) and not t.dtype.is_float for t in probe.main.tensors)
+    def tensors(probe: Probe) -> Iterator[Tensor]:
+        return (tensor for subgraph in probe.program.graph.subgraphs for tensor in subgraph.tensors)
 
-    floats, quantized = sorted(probes, key=quantized_count)
+    def rounding(probe: Probe) -> tuple[int, int]:
+        """Its quantized activations, then the bits that its constants have lost."""
+        rounded = list(filter(is_rounded, tensors(probe)))
+        activations = sum(t.data is None and is_quantized(t) for t in rounded)
+        return activations, sum(
+            t.size * max(FLOAT32.bits - t.dtype.bits, 0) for t in rounded if t.data is not None
+        )
+
+    floats, quantized = sorted(probes, key=rounding)
     names = " and ".join(probe.recipe.source for probe in probes)
-    if not quantized_count(quantized):
-        raise InputError(f"{names}: neither model is quantized. Give a float model and its quantized twin.")
-    if any(t.quantization and not t.dtype.is_float for t in floats.activations.values()):
+    if not any(map(is_rounded, tensors(quantized))):
+        raise InputError(
+            f"{names}: neither model is quantized, as no tensor in either has a scale or is float16. "
+            "Give a float model and its quantized twin."
+        )
+    if any(map(is_quantized, floats.activations.values())):
         raise InputError(f"{names}: both models are quantized. Give a float model and its quantized twin.")
     return floats, quantized
 
@@ -106,8 +122,8 @@ def _float_inputs(floats: Probe, quantized: Probe) -> list[Tensor]:
     return paired
 
 
-def _random_runs(quantized: Probe, infos: Sequence[TensorInfo]) -> Iterator[Run]:
-    sets = trial_inputs(quantized.program, (), _RANDOM_RUNS)
+def _random_runs(quantized: Probe, infos: Sequence[TensorInfo], count: int) -> Iterator[Run]:
+    sets = trial_inputs(quantized.program, (), count)
     return _dequantized((Run("", tuple(inputs), True) for inputs in sets), infos)
 
 
@@ -142,64 +158,72 @@ def _spread(runs: Iterator[Run], count: int, limit: int) -> Iterator[Run]:
             yield run
 
 
-def _result(comparison: Comparison, quantized: Probe, dataset: Dataset | None) -> QuantizationDiff:
-    layers, pairing = comparison.layers(), comparison.pairing
-    errors = {layer.tensor: layer.error for layer in layers}
-    ranked = sorted(layers, key=lambda layer: -layer.own_error)[:_MOST_NAMED]
-    worst = [layer for layer in ranked if layer is ranked[0] or layer.share >= _NAMED_SHARE]
-    output_errors = tuple(errors.get(tensor.index) for tensor in quantized.main.outputs)
-    agreement = None if comparison.scores is None else comparison.agreements / comparison.runs
-    results = quantized.activations.keys() & quantized.writers.keys()
-    unpaired = sorted({quantized.writers[index] for index in results - errors.keys()})
-    warnings = list(dataset.notes.warnings if dataset else ["The inputs were random. Give real data."])
-    if 2 * len(unpaired) > len(quantized.main.ops):
-        warnings.append("Most ops have no twin in the float model. Are these conversions of the same model?")
-    if pairing.weight_errors and statistics.median(pairing.weight_errors) > _STRANGE_WEIGHTS:
-        warnings.append("The two models' weights are unalike. Are they from the same training run?")
+def _result(trials: Trials, dataset: Dataset | None) -> QuantizationDiff:
+    comparison, layers = trials.comparison, layer_errors(trials)
+    errors = {layer.tensor: layer.error for layer in layers if layer.float_tensor is not None}
+    output_errors = tuple(errors.get(tensor.index) for tensor in comparison.quantized.main.outputs)
+    unpaired = {layer.index for layer in layers if layer.float_tensor is None and layer.index is not None}
+    worst, reasons = blame(trials, layers)
+    misfits = list(_misfit_inputs(trials)) if dataset else []
+    # What helps on random inputs, or on those that may be scaled wrongly, need not help on the real ones.
+    remedies = tried_remedies(trials) if dataset and not misfits else ()
+    warnings = [*dataset.notes.warnings, *misfits] if dataset else ["The inputs were random. Give real data."]
+    if trials.error_unquantized > max(_STRANGE_ERROR, trials.error / 2):
+        warnings.append(
+            f"With all the quantization that midge can find undone, the output is still off by "
+            f"{percent(trials.error_unquantized)}. Are the models from the same training run?"
+        )
     return QuantizationDiff(
         comparison.runs,
         output_errors,
-        agreement,
+        None if comparison.scores is None else comparison.agreements / comparison.runs,
         layers,
         tuple(worst),
-        tuple(unpaired),
-        (_overall(output_errors, agreement, comparison.runs), *map(_about, worst)),
+        tuple(sorted(unpaired)),
+        (_overall(output_errors, trials), *reasons, *(remedy.text for remedy in remedies)),
         dataset.notes.steps if dataset else (),
         tuple(warnings),
+        remedies,
     )
 
 
-def _overall(errors: Sequence[float | None], agreement: float | None, runs: int) -> str:
-    known = [error for error in errors if error is not None]
-    if not known:
-        return "No output has a twin in the float model."
-    subject = "The output is off by" if len(errors) == 1 else "The outputs are off by up to"
-    picks = f" Both models pick the same class in {round((agreement or 0) * runs):,} of {runs:,} runs."
-    return f"{subject} {max(known):.1%}.{picks * (agreement is not None)}"
+def _misfit_inputs(trials: Trials) -> Iterator[str]:
+    """midge cannot tell whether these samples are scaled wrongly, or the calibration's were."""
+    main = trials.quantized.main
+    quantizes = (op.outputs[0] for op in main.ops if op.kind == "QUANTIZE" and op.inputs[0] in main.inputs)
+    for tensor in (*main.inputs, *quantizes):
+        tally = trials.tallies.get(tensor.index)
+        if not tally or not tally.grid or tally.range_used is None:
+            continue
+        if tally.saturated > _SATURATED_INPUT or reach(tally.span, tally.grid) < LITTLE_USED:
+            yield (
+                f"The samples span {tally.span}, but {tensor} was calibrated for {tally.grid.span}. "
+                "No remedy was tried, as either these or the calibration data may not be scaled as in training."
+            )
 
 
-def _about(layer: LayerError) -> str:
-    name = "Quantizing the input" if layer.index is None else f"Op {layer.index} ({layer.op})"
-    lead = f"{name} adds an error of {layer.own_error:.1%}, which is {layer.share:.0%} of all that is added."
-    if layer.cause == "clipping":
-        return (
-            f"{lead} Its range is too narrow, so {_percent(layer.saturated)} of its values saturate. "
-            "Calibrate on data like this."
+def _overall(errors: Sequence[float | None], trials: Trials) -> str:
+    """It ends on the output, or the part of one, that the sentences after it speak of."""
+    comparison, part = trials.comparison, trials.part
+    if known := [error for error in errors if error is not None]:
+        subject = "The output is off by" if len(errors) == 1 else "The outputs are off by up to"
+        sentences = [f"{subject} {percent(max(known))}."]
+    else:
+        sentences = ["No output has a twin in the float model."]
+    if comparison.scores is not None:
+        sentences.append(
+            f"Both models pick the same class in {comparison.agreements:,} of {comparison.runs:,} runs."
         )
-    if layer.cause == "weights":
-        return (
-            f"{lead} That comes from its weights or its arithmetic, not from its output's scale. "
-            "Try a scale for each channel, or quantization-aware training."
+    name = "the output" if len(errors) == 1 else f"output {part.output}"
+    if part.writer is not None:
+        kind = trials.quantized.main.ops[part.writer].kind
+        name = f"the part of {name} that comes from op {part.writer} ({kind})"
+    if errors[part.output] is None:
+        sentences.append(f"Against its own unquantized form, {name} is off by {percent(trials.error)}.")
+    elif len(comparison.records) < comparison.runs:
+        sentences.append(
+            f"In the first {len(comparison.records):,} runs, {name} is off by {percent(trials.error)}."
         )
-    if layer.range_used is not None and layer.range_used < 1 / 2:
-        remedy = "Look for outliers in the calibration data."
-        if layer.op.endswith("POOL_2D"):
-            remedy = "A pool keeps its input's scale, whereas a MEAN gets one of its own."
-        used = _percent(layer.range_used)
-        return f"{lead} Its scale is too coarse: these samples use {used} of its range. {remedy}"
-    return f"{lead} That is rounding to its scale, which 16-bit activations would lessen."
-
-
-def _percent(fraction: float) -> str:
-    """To two significant digits."""
-    return np.format_float_positional(100 * fraction, 2, fractional=False, trim="-") + "%"
+    elif part.writer is not None or len(errors) > 1:
+        sentences.append(f"The worst is {name}, which is off by {percent(trials.error)}.")
+    return " ".join(sentences)
