@@ -1,15 +1,17 @@
 """`midge diff`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from midge.cli.data_options import keys_option, preprocessing_options
 from midge.cli.model_options import model_options
 from midge.cli.output import json_option, print_json, print_notes, print_table, printable
 from midge.cli.parameters import PATH
+from midge.data import Preprocessing
 from midge.tools import diff as tool
 from midge.tools.diff import tables
 
@@ -39,6 +41,11 @@ def diff(paths: tuple[Path, ...], dump: Path | None, limit: int, as_json: bool, 
     """
     if len(paths) not in ((1, 2) if dump else (2, 3)):
         raise click.UsageError(_USAGE)
+    if dump:
+        _refuse({"limit"}, "is for two models. Every run of a dump is compared.")
+    if len(paths) == (1 if dump else 2):
+        reading = {"keys", *(field.name for field in fields(Preprocessing))}
+        _refuse(reading, f"says how to read {'SAMPLE' if dump else 'DATA'}, but none was given.")
     result: tool.DumpDiff | tool.QuantizationDiff
     if dump:
         result = tool.diff_dump(paths[0], dump, *paths[1:], **options)
@@ -55,3 +62,11 @@ def diff(paths: tuple[Path, ...], dump: Path | None, limit: int, as_json: bool, 
         click.echo("\n".join(map(printable, sentences)))
     if isinstance(result, tool.DumpDiff) and not result.equal:
         raise SystemExit(1)
+
+
+def _refuse(names: set[str], reason: str) -> None:
+    """If one of these options was given, even with its default value."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} {reason}")

@@ -17,12 +17,15 @@ from midge.api import TensorInfo
 from midge.api.recipe import ModelSource, Recipe, content_of
 from midge.data import DataSource, Preprocessing, open_data
 from midge.data.arrays import blocks, open_npy
+from midge.data.notes import Notes
 from midge.data.reader import fits, naming
 from midge.dtypes import FLOAT32, Array
 from midge.errors import InputError
-from midge.tools.diff.diagnosis import Diagnosis, Mismatch, mismatch
+from midge.tools.diff.diagnosis import Diagnosis
 from midge.tools.diff.dump import Dump, DumpSource, read_dump
-from midge.tools.diff.input_faults import Explanation, Meant
+from midge.tools.diff.explanation import Explanation
+from midge.tools.diff.input_faults import Meant
+from midge.tools.diff.mismatch import Mismatch, mismatch
 from midge.tools.diff.probe import Probe
 
 _FEW_RUNS = 4  # which are quicker to evaluate than to compile for
@@ -76,14 +79,14 @@ def diff_dump(
     if len(dumped.runs) <= _FEW_RUNS:
         probe = Probe(replace(probe.recipe, engine="reference"), probe.program)
     infos = [TensorInfo._of(tensor, probe.program.graph) for tensor in probe.main.inputs]
-    steps: tuple[str, ...] = ()
+    notes = Notes()
     if inputs is None:
         meant = _dumped_inputs(probe, infos, dumped)
     else:
-        meant, steps = _given_inputs(inputs, infos, len(dumped.runs), preprocessing, keys)
+        meant, notes = _given_inputs(inputs, infos, len(dumped.runs), preprocessing, keys)
     diagnosis = Diagnosis(probe, dumped, meant)
     run, expected = diagnosis.first_differing_run()
-    explanations = diagnosis.explanations(run)
+    explanations = diagnosis.explanations(run, expected)
     own = diagnosis.own_mismatches(run or 0) if run is not None else {}
     layers = tuple(
         _layer(probe, index, mismatch(values, expected[index]), own.get(index, Mismatch(0, 0)))
@@ -91,12 +94,20 @@ def diff_dump(
         if (values := dumped.runs[run or 0].get(index)) is not None
     )
     first = next((layer for layer in layers if layer.differing), None)
-    warnings = list(dumped.notes)
+    warnings = [*dumped.notes, *notes.warnings]
     if inputs is None and not explanations:
         warnings.append("The inputs were taken from the dump. Give the sample too, to check those.")
     summary = _summary(first, run, len(dumped.runs), len(layers), probe)
     return DumpDiff(
-        not explanations, len(dumped.runs), run, first, layers, explanations, summary, steps, tuple(warnings)
+        not explanations,
+        len(dumped.runs),
+        run,
+        first,
+        layers,
+        explanations,
+        summary,
+        notes.steps,
+        tuple(warnings),
     )
 
 
@@ -121,28 +132,33 @@ def _given_inputs(
     count: int,
     preprocessing: Preprocessing | None,
     keys: Sequence[str],
-) -> tuple[list[list[Meant]], tuple[str, ...]]:
+) -> tuple[list[list[Meant]], Notes]:
     """One sample serves for every run."""
 
     samples = _with_sample_axis(data, infos)
 
-    def read(wanted: Sequence[TensorInfo]) -> tuple[list[tuple[Array, ...]], tuple[str, ...]]:
+    def read(wanted: Sequence[TensorInfo]) -> tuple[list[tuple[Array, ...]], Notes]:
         dataset = open_data(samples, wanted, preprocessing, keys=keys)
-        runs = [run.inputs for run in islice(dataset.runs(), count)]
+        runs = [run.inputs for run in islice(dataset.runs(), count + 1)]
+        if len(runs) > count:
+            runs.pop()
+            dataset.notes.warn(
+                f"{dataset.source} gives more runs than the dump's {count:,}. Its first were taken."
+            )
         if 1 < len(runs) < count:
             raise InputError(
                 f"{dataset.source}: it gives {len(runs):,} runs, but the dump has {count:,}. "
                 "Give one sample, or one for each run."
             )
-        return runs * (count // len(runs)), dataset.notes.steps
+        return runs * (count // len(runs)), dataset.notes
 
-    runs, steps = read(infos)
+    runs, notes = read(infos)
     reals: Sequence[Sequence[Array | None]] = [[None] * len(infos)] * count
     with suppress(InputError):  # the data may be integers already
         reals, _ = read(
             [replace(i, quantization=None, _type=FLOAT32) if i.quantization else i for i in infos]
         )
-    return [list(map(Meant, infos, *pair)) for pair in zip(runs, reals, strict=True)], steps
+    return [list(map(Meant, infos, *pair)) for pair in zip(runs, reals, strict=True)], notes
 
 
 def _with_sample_axis(data: DataSource, infos: Sequence[TensorInfo]) -> DataSource:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,42 +16,21 @@ from midge.dtypes import Array
 from midge.errors import ModelError, RunError
 from midge.fixedpoint.arithmetic import Arithmetic
 from midge.graph import Tensor
-from midge.steps import Storage, walk
 from midge.tools.diff.dump import Dump
-from midge.tools.diff.input_faults import Explanation, Meant, explain_input, faulty_inputs
+from midge.tools.diff.explanation import ENOUGH_VALUES, Explanation, Mistake
+from midge.tools.diff.input_faults import Meant, explain_input, faulty_inputs
+from midge.tools.diff.mismatch import Mismatch, agree, mismatch
 from midge.tools.diff.probe import CutProbe, Probe, Values
+from midge.tools.diff.suspects import Suspects
 
 _Feed: TypeAlias = Sequence[Sequence[Array]]  # the inputs of each run
 
-FLOAT_TOLERANCE = 1e-4  # of a tensor's largest value, since compilers may fuse and reorder floats
 _MOST_REPEATS = 3
-_MOST_NAMED = 5
 _ARITHMETICS = {
     Arithmetic.TFLM: "TFLM's since 13 October 2026",
     Arithmetic.LEGACY: "TFLM's until 13 October 2026",
     Arithmetic.SINGLE_ROUNDING: "that of a TFLM built with TFLITE_SINGLE_ROUNDING",
 }
-
-
-class Mismatch(NamedTuple):
-    differing: int
-    largest: float | None
-
-    def described(self, tensor: Tensor) -> str:
-        unit = "" if tensor.dtype.is_float else " step" if self.largest == 1 else " steps"
-        by = "some not finite" if self.largest is None else f"by up to {self.largest:.6g}{unit}"
-        return f"{self.differing:,} of {tensor.size:,} values, {by}"
-
-
-def mismatch(actual: Array, wanted: Array) -> Mismatch:
-    differs = (actual != wanted) & ((actual == actual) | (wanted == wanted))
-    with np.errstate(invalid="ignore"):
-        distances = np.abs(actual[differs].astype(np.float64) - wanted[differs])
-    if wanted.dtype.kind == "f":
-        allowed = FLOAT_TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        distances = distances[~(distances <= allowed)]
-    largest = float(distances.max(initial=0))
-    return Mismatch(distances.size, largest if math.isfinite(largest) else None)
 
 
 class _History(NamedTuple):
@@ -75,9 +53,10 @@ class Diagnosis:
 
     def first_differing_run(self) -> tuple[int | None, Values]:
         """With the desktop's tensors in that run, or in the first."""
+        self._probe.reset()
         for run, (dumped, meant) in enumerate(zip(self._dump.runs, self._meant, strict=True)):
             values = self._probe.run(each.values for each in meant)
-            if not _agree(dumped, values):
+            if not agree(dumped, values):
                 return run, {index: array.copy() for index, array in values.items()}
         return None, self._dump.runs[0]
 
@@ -92,26 +71,61 @@ class Diagnosis:
             self._own[probe, run] = {index: mismatch(runs[run][index], values[index]) for index in results}
         return self._own[probe, run]
 
-    def explanations(self, run: int | None) -> tuple[Explanation, ...]:
-        """`run` is the first that differs."""
-        if other_weights := self._other_weights():
+    def explanations(self, run: int | None, desktop: Values) -> tuple[Explanation, ...]:
+        """`run` is the first that differs, and `desktop` has the tensors that it should have."""
+        if other_weights := self._other_weights(run):
             return (other_weights,)
         if run is None:
             return ()
+        if lost := Suspects(self._probe, self._dump, run, self.own_mismatches(run)).overwritten(desktop):
+            return self._overwritten(lost)
         found = self._wrong_inputs()
         reproductions = self._reproductions()
         return (*found, *(self._by_op() if reproductions is None else reproductions))
 
-    def _other_weights(self) -> Explanation | None:
+    def _other_weights(self, run: int | None) -> Explanation | None:
         tensors = self._probe.main.tensors
-        for index, values in self._dump.constants.items():
-            if (found := mismatch(values, np.asarray(tensors[index].data))).differing:
-                text = (
-                    f"The device has another version of the model: its constant {tensors[index]} differs in "
-                    f"{found.described(tensors[index])}. Flash this one."
-                )
-                return Explanation("weights", True, text)
-        return None
+        found = {
+            i: mismatch(values, np.asarray(tensors[i].data)) for i, values in self._dump.constants.items()
+        }
+        if not (others := [tensors[index] for index in found if found[index].differing]):
+            return None
+        fact = f"{others[0]} differs in {found[others[0].index].described(others[0])}"
+        with suppress(ModelError):  # the constants may make no sense, as a shape's would
+            if self._reproduces(self._with_constants(others), self._fed, _History()):
+                claim = f"the device computes with other constants than this model's: {fact}"
+                return Mistake("weights", claim, "Flash this model.").established()
+        if run is None:
+            text = (
+                f"The constant {fact}, yet the results are those of this model's constants. "
+                "So the device did not compute with what it dumped, or reads it in a layout of its own."
+            )
+        else:
+            text = (
+                f"The constant {fact}, but the dumped constants do not give the dump's values either. "
+                "Compare the model on the device with this file, byte for byte."
+            )
+        return Explanation("weights", False, text)
+
+    def _with_constants(self, tensors: list[Tensor]) -> Probe:
+        """The model with the dump's values for these."""
+        probe = self._probe
+        dumped = {tensor: replace(tensor, data=self._dump.constants[tensor.index]) for tensor in tensors}
+        ops = [replace(op, inputs=[t and dumped.get(t, t) for t in op.inputs]) for op in probe.main.ops]
+        return probe.with_main(replace(probe.main, ops=ops), probe.program.graph.subgraphs)
+
+    def _overwritten(self, lost: set[int]) -> tuple[Explanation, ...]:
+        """With whatever is still wrong, once those tensors are left out."""
+        text = (
+            f"These tensors were overwritten before they were dumped: {some_of(list(map(str, sorted(lost))))}. "
+            "Later results are right, which they would not be with these values. Dump an input before the "
+            "run, and have the runtime preserve the others."
+        )
+        runs = [
+            {index: values for index, values in run.items() if index not in lost} for run in self._dump.runs
+        ]
+        rest = Diagnosis(self._probe, replace(self._dump, runs=runs), self._meant)
+        return (Explanation("overwritten", False, text), *rest.explanations(*rest.first_differing_run()))
 
     def _wrong_inputs(self) -> list[Explanation]:
         found = {}
@@ -131,9 +145,34 @@ class Diagnosis:
                 if len(mistakes) == count and self._reproduces(probe, feed, history):
                     fitting.append(mistakes)
             if fitting:
-                by_cause = {mistake.cause: mistake for mistakes in reversed(fitting) for mistake in mistakes}
-                return list(by_cause.values())
+                return self._weighed(fitting)
         return None
+
+    def _weighed(self, fitting: list[list[Mistake]]) -> list[Explanation]:
+        """Each list gives the dump. A mistake is established if all need it, and chance is no likely cause."""
+        by_remedy = {mistake.remedy: mistake for mistakes in reversed(fitting) for mistake in mistakes}
+        evidence, explanations = self._differing_values(), []
+        for remedy, mistake in by_remedy.items():
+            if not all(remedy in [each.remedy for each in mistakes] for mistakes in fitting):
+                explanations.append(mistake.possible("so does another mistake"))
+            elif evidence < ENOUGH_VALUES:
+                explanations.append(
+                    mistake.possible(f"with only {evidence} of them differing, so might chance")
+                )
+            else:
+                explanations.append(mistake.established())
+        return explanations
+
+    def _differing_values(self) -> int:
+        """From the desktop's, on what the device was given. A run that repeats another adds nothing."""
+        self._probe.reset()
+        counts = {}
+        for inputs, dumped in zip(self._fed, self._dump.runs, strict=True):
+            values = self._probe.run(inputs)
+            for index, array in dumped.items():
+                if differing := mismatch(array, values[index]).differing:
+                    counts[index, hash(array.tobytes()), hash(values[index].tobytes())] = differing
+        return sum(counts.values())
 
     def _reproduces(self, probe: Probe, feed: _Feed, history: _History) -> bool:
         probe.reset()
@@ -143,25 +182,27 @@ class Diagnosis:
             for inputs, dumped in zip(feed, self._dump.runs, strict=True):
                 if history.resets:
                     probe.reset()
-                if not _agree(dumped, probe.run(inputs)):
+                if not agree(dumped, probe.run(inputs)):
                     return False
         except RunError:
             return False
         return True
 
     @cached_property
-    def _probes(self) -> list[tuple[Explanation | None, Probe]]:
+    def _probes(self) -> list[tuple[Mistake | None, Probe]]:
         recipe = self._probe.recipe
-        probes: list[tuple[Explanation | None, Probe]] = [(None, self._probe)]
+        probes: list[tuple[Mistake | None, Probe]] = [(None, self._probe)]
         for arithmetic, whose in _ARITHMETICS.items():
-            text = f"The device's arithmetic is {whose}. To match it, use --arithmetic {arithmetic.value}."
+            remedy = f"To match it, use --arithmetic {arithmetic.value}."
             if arithmetic.value != recipe.arithmetic:
                 with suppress(ModelError):  # a multiplier may be out of this version's range
                     other = Probe(replace(recipe, arithmetic=arithmetic.value))
-                    probes.append((Explanation("arithmetic", True, text), other))
+                    probes.append(
+                        (Mistake("arithmetic", f"the device's arithmetic is {whose}", remedy), other)
+                    )
         return probes
 
-    def _feeds(self) -> Iterator[tuple[Explanation | None, _Feed]]:
+    def _feeds(self) -> Iterator[tuple[Mistake | None, _Feed]]:
         yield None, self._fed
         for position, tensor in enumerate(self._probe.main.inputs):
             if tensor.index not in self._dump.runs[0]:
@@ -169,12 +210,10 @@ class Diagnosis:
                     pairs = zip(self._fed, faults, strict=True)
                     yield faults[0][0], [[*fed[:position], x, *fed[position + 1 :]] for fed, (_, x) in pairs]
 
-    def _histories(self) -> Iterator[tuple[Explanation | None, _History]]:
-        def unreset(how: str) -> Explanation:
-            text = (
-                f"The state was not reset: the device had already run {how}. Reset it before the first run."
-            )
-            return Explanation("state", True, text)
+    def _histories(self) -> Iterator[tuple[Mistake | None, _History]]:
+        def unreset(how: str) -> Mistake:
+            claim = f"the state was not reset: the device had already run {how}"
+            return Mistake("state", claim, "Reset it before the first run.")
 
         yield None, _History()
         if not self._probe.program.state:
@@ -185,10 +224,14 @@ class Diagnosis:
         yield unreset("once on zeros"), _History([list(map(np.zeros_like, self._fed[0]))])
         if len(self._fed) > 1:
             yield unreset("through these inputs once"), _History(self._fed)
-            text = (
-                "The device resets the state before each run, so the model remembers nothing. Reset it once."
-            )
-            yield Explanation("state", True, text), _History(resets=True)
+            claim = "the device resets the state before each run, so the model remembers nothing"
+            remedy = "If the runs are one stream, reset it only before the first."
+            ops = self._probe.main.ops
+            if any(op.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" and op.outputs[0].quantization for op in ops):
+                remedy += (
+                    " If your firmware does so, check the kernel: CMSIS-NN's integer LSTM keeps no state."
+                )
+            yield Mistake("state", claim, remedy), _History(resets=True)
 
     def _by_op(self) -> list[Explanation]:
         """Under whichever arithmetic leaves the fewest ops to blame."""
@@ -196,77 +239,18 @@ class Diagnosis:
         run = next(
             run
             for run, (inputs, dumped) in enumerate(zip(self._fed, self._dump.runs, strict=True))
-            if not _agree(dumped, self._probe.run(inputs))
-        )
-        verdicts = [
-            (mistake, {i: found for i, found in self.own_mismatches(run, probe).items() if found.differing})
-            for mistake, probe in self._probes
-        ]
-        mistake, suspects = min(verdicts, key=lambda verdict: len(verdict[1]))
-        return [*filter(None, [mistake and replace(mistake, reproduced=False)]), self._blame(suspects, run)]
-
-    def _blame(self, suspects: dict[int, Mismatch], run: int) -> Explanation:
-        probe = self._probe
-        spans = {index: self._ops_behind(index) for index in suspects}
-        names = some_of([self._named(span) for span in spans.values()], _MOST_NAMED)
-        if not suspects:
-            text = "Each op agrees with the desktop to within rounding, but the floats' differences add up."
-            return Explanation("rounding", False, text)
-        if run == 0 and all(span & self._stateful_ops for span in spans.values()):
-            text = (
-                f"The state was probably not reset, since only what reads it differs: {names}. "
-                "Reset it before the first run. If the dump still differs, suspect the kernel."
-            )
-            return Explanation("state", False, text)
-        if any(len(span) > 1 for span in spans.values()):
-            text = f"No known mistake gives these values. They go wrong in {names}: dump the tensors between."
-            return Explanation("unknown", False, text)
-        if len(suspects) == 1:
-            ((index, found),) = suspects.items()
-            text = (
-                f"One kernel is wrong: on the dump's own inputs, {names} differs in "
-                f"{found.described(probe.activations[index])}, and every other op agrees."
-            )
-            return Explanation("kernel", False, text)
-        if all(found.largest == 1 for found in suspects.values()):
-            text = (
-                f"These kernels round otherwise than TFLM's reference ones, by one step at most: {names}. "
-                "Optimized kernels, such as XNNPACK's, do that."
-            )
-            return Explanation("rounding", False, text)
-        text = f"On the dump's own inputs these differ: {names}. Suspect their kernels."
-        if 2 * len(suspects) > len(self.own_mismatches(run)):
-            text += " As that is most of them, check too that every tensor was preserved until it was dumped."
-        return Explanation("kernel", False, text)
-
-    def _ops_behind(self, index: int) -> set[int]:
-        """The ops between a tensor and the nearest dumped ones before it."""
-        probe, ops, waiting = self._probe, set(), [index]
-        while waiting:
-            if (writer := probe.writers.get(waiting.pop())) is not None and writer not in ops:
-                ops.add(writer)
-                sources = probe.sources(probe.main.ops[writer])
-                waiting += [tensor.index for tensor in sources if tensor.index not in self._dump.runs[0]]
-        return ops
-
-    def _named(self, ops: set[int]) -> str:
-        first, last = min(ops), max(ops)
-        return (
-            f"op {first} ({self._probe.main.ops[first].kind})" if first == last else f"ops {first} to {last}"
+            if not agree(dumped, self._probe.run(inputs))
         )
 
-    @cached_property
-    def _stateful_ops(self) -> set[int]:
-        program = self._probe.program
-        readers = {
-            outer.origin
-            for outer in program.body
-            if any(view.buffer.storage is Storage.STATE for step in walk([outer]) for view in step.reads)
-        }
-        return {
-            origin.index for origin in program.layers if origin in readers or origin.kind == "READ_VARIABLE"
-        }
+        def suspects(probe: Probe) -> int:
+            return sum(bool(found.differing) for found in self.own_mismatches(run, probe).values())
 
-
-def _agree(dumped: Values, values: Values) -> bool:
-    return not any(mismatch(array, values[index]).differing for index, array in dumped.items())
+        best = min((probe for _, probe in self._probes), key=suspects)
+        explanation = Suspects(best, self._dump, run, self.own_mismatches(run, best)).explanation()
+        if best is self._probe:
+            return [explanation]
+        text = (
+            f"With --arithmetic {best.recipe.arithmetic}, {suspects(best):,} of the dumped results differ on "
+            f"their own inputs, and not {suspects(self._probe):,}. What follows is with that arithmetic."
+        )
+        return [Explanation("arithmetic", False, text), explanation]

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from midge.dtypes import INT4, Array
+from midge.dtypes import BOOL, Array
 from midge.errors import InputError
 from midge.graph import Tensor
 from midge.tools.diff.probe import Probe
@@ -77,9 +77,13 @@ class _Reader:
                     or values.size % tensor.size
                     or not values.size
                 ):
+                    is_dequantized = (
+                        values.dtype.kind == "f" and not tensor.dtype.is_float and tensor.quantization
+                    )
+                    advice = "Dump it as it is, without dequantizing." if is_dequantized else _OTHER_MODEL
                     raise InputError(
                         f"{key!r} is {values.dtype}{list(values.shape)}, but {tensor} is "
-                        f"{tensor.dtype}{list(tensor.shape)}. Dump it as it is, without dequantizing."
+                        f"{tensor.dtype}{list(tensor.shape)}. {advice}"
                     )
                 self._series[role, tensor] = list(
                     values.astype(tensor.dtype.numpy).reshape(-1, *tensor.shape)
@@ -145,8 +149,12 @@ class _Reader:
 
     def _is_comparable(self, tensor: Tensor) -> bool:
         """Not state, a handle, or a constant that runtimes keep in a packed form."""
-        is_plain_constant = tensor.data is not None and tensor.size and tensor.dtype is not INT4
-        return bool(is_plain_constant and not tensor.is_variable) or tensor.index in self._probe.activations
+        return is_plain_constant(tensor) or tensor.index in self._probe.activations
+
+
+def is_plain_constant(tensor: Tensor) -> bool:
+    is_packed = tensor.dtype.bits < 8 and tensor.dtype is not BOOL
+    return tensor.data is not None and bool(tensor.size) and not is_packed and not tensor.is_variable
 
 
 def _log_lines(path: Path) -> Iterator[tuple[str, int, str]]:
