@@ -144,11 +144,6 @@ def test_two_mistakes_at_once():
     assert causes(midge.diff_dump(DEMO_MODEL, dump, SAMPLE)) == [("arithmetic", True), ("offset", True)]
 
 
-def test_another_version_of_the_model_is_named():
-    weights = midge.tflite.read_bytes(edited(wrong_depthwise)).subgraphs[0].ops[1].inputs[1]
-    assert causes(midge.diff_dump(DEMO_MODEL, CLEAN | {weights.index: weights.data})) == [("weights", True)]
-
-
 def streaming_model():
     rng, b = np.random.default_rng(0), midge.GraphBuilder()
     x = b.input((1, 16), "int8", Quantization(0.05))

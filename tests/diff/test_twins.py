@@ -43,9 +43,9 @@ def test_the_errors_are_those_of_running_both_models():
 @pytest.mark.parametrize(
     ("index", "factor", "cause", "words"),
     [
-        (1, 60, "rounding", "Op 1 (DEPTHWISE_CONV_2D)|too coarse"),
-        (0, 1000, "rounding", "Op 0 (CONV_2D)|too coarse"),  # which leaves nothing for the later layers
-        (5, 1 / 8, "clipping", "Op 5 (CONV_2D)|saturate"),
+        (1, 60, "rounding", "op 1 (DEPTHWISE_CONV_2D)|are coarse"),
+        (0, 1000, "rounding", "op 0 (CONV_2D)|are coarse"),  # which leaves nothing for the later layers
+        (5, 1 / 8, "clipping", "op 5 (CONV_2D)|clipping to its range"),
     ],
 )
 def test_a_badly_scaled_layer_is_named(index, factor, cause, words):
@@ -130,7 +130,7 @@ def test_other_weights_and_random_inputs_are_warned_of():
 def test_the_table_and_the_sentences():
     output = diff(DEMO_FLOAT, DEMO_MODEL, DEMO_INPUTS).output
     assert output.split()[:6] == ["#", "op", "error", "own", "error", "share"]
-    assert "Both models pick the same class in 4 of 4 runs." in output and "adds an error of" in output
+    assert "Both models pick the same class in 4 of 4 runs." in output and "the error falls to" in output
 
 
 @pytest.mark.parametrize(
@@ -141,6 +141,8 @@ def test_the_table_and_the_sentences():
         ([DEMO_FLOAT, DEMO_FLOAT], "neither model is quantized"),
         ([DEMO_FLOAT, DEMO_MODEL, "nowhere"], "nowhere: cannot read the data"),
         ([DEMO_FLOAT, DEMO_MODEL, DEMO_INPUTS, "--limit", "0"], "the limit must be"),
+        ([DEMO_FLOAT, DEMO_MODEL, "--range", "0,1"], "--range says how to read DATA, but none was given"),
+        ([DEMO_MODEL, "--dump", "log", "--limit", "5"], "--limit is for two models"),
     ],
 )
 def test_bad_input(arguments, message):

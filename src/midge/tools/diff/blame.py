@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 
 from midge.tools.diff.grid import Grid, is_quantized
-from midge.tools.diff.remedies import FIXED_RANGES, LITTLE_USED, overshoots, percent, reach
+from midge.tools.diff.remedies import FIXED_RANGES, percent
 from midge.tools.diff.trials import Trials
 
 _MOST_TRIED, _MOST_NAMED = 6, 3
-_TRIED_EFFECT = 0.02
+_TRIED_EFFECT = 0.02  # the least share of the output's error that makes a layer worth a trial
 _MOST_LEFT = 0.9  # of the error, once a layer that is to blame is undone
 
 
@@ -29,9 +29,7 @@ class LayerError:
     saturated: float  # the fraction of its values that lie outside what its type and scale can hold
     range_used: float | None  # the span of the float values, as a fraction of that; None if not quantized
     effect: float  # its estimated share of what the layers' own errors do to the worst output
-    error_without: (
-        float | None
-    )  # of the worst output, with this layer's quantization undone; None if not tried
+    error_without: float | None  # of the worst output, with this layer unquantized; None if not tried
 
     @property
     def name(self) -> str:
@@ -71,14 +69,15 @@ def blame(trials: Trials, layers: tuple[LayerError, ...]) -> tuple[list[LayerErr
     ranked = sorted(errors, key=errors.__getitem__)
     if worst := [layer for layer in ranked[:_MOST_NAMED] if errors[layer] < _MOST_LEFT * trials.error]:
         return worst, [
-            f"With {layer.name} unquantized, the error falls to {percent(errors[layer])}. {_why(trials, layer)}"
+            f"With {layer.name} unquantized, the error falls to {percent(errors[layer])}. "
+            + _why(trials, layer)
             for layer in worst
         ]
     worst = [layer for layer in by_effect if layer.effect]
     together = trials.error_after(trials.undoing(*(layer.tensor for layer in worst)))
     sentence = "No one layer that was tried is to blame."
     if together < _MOST_LEFT * trials.error:
-        names = " and ".join(layer.name for layer in worst)
+        names = ", ".join(layer.name for layer in worst)
         sentence += f" With {names} unquantized together, the error falls to {percent(together)}."
     return worst, [sentence]
 
@@ -92,20 +91,14 @@ def _why(trials: Trials, layer: LayerError) -> str:
         return "It loses most by rounding its input to 8 bits at run time."
     if layer.cause == "arithmetic" or not (grid := Grid.of(tensor)):
         return "It loses most in its own arithmetic, not by its stored weights or its output's scale."
-    span, whose = trials.span(tensor), "its fixed range" if layer.op in FIXED_RANGES else "its range"
-    if layer.cause == "clipping" and overshoots(span, grid):
-        return f"Its values span {span} in float, and are clipped to {whose}, {grid.span}."
-    if layer.cause == "clipping" and layer.saturated:
-        return f"Its values fit {whose} in float, but the errors before it push some past the ends."
+    span = trials.span(tensor)
     if layer.cause == "clipping":
-        return f"Its values are clipped by about a step at the end of {whose}, {grid.span}."
-    if reach(span, grid) >= LITTLE_USED:
+        whose = "its fixed range" if layer.op in FIXED_RANGES else "its range"
+        return f"It loses most by clipping to {whose}, {grid.span}. In float its values span {span}."
+    if not grid.is_coarse_for(span):
         return f"It loses most by rounding to steps of {grid.scale:.3g}."
     coarse = f"Its steps of {grid.scale:.3g} are coarse for values of {span}"
-    group = next(group for group in trials.scale_groups() if tensor in group)
-    widest = max(group, key=lambda each: reach(trials.span(each), grid))
-    if reach(trials.span(widest), grid) < LITTLE_USED:
+    shared = trials.span(*next(group for group in trials.scale_groups() if tensor in group))
+    if grid.is_coarse_for(shared):
         return f"{coarse}."
-    op = trials.writer(widest.index)
-    other = f"op {trials.quantized.writers[widest.index]} ({op.kind})" if op else "the input"
-    return f"{coarse}, since it shares its scale with {other}, whose values span {trials.span(widest)}."
+    return f"{coarse}, since it shares its scale with values of {shared}."

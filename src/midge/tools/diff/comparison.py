@@ -121,8 +121,8 @@ class Comparison:
             for index, tensor in quantized.activations.items()
             if index in self._unquantized.activations
         }
-        self._ideal = CutProbe(self._unquantized, self._cut)
-        self._stored = CutProbe(rewriter.probe(rewriter.unquantized({})), self._cut)
+        self._ideal = CutProbe(self._unquantized, self.tallies)
+        self._stored = CutProbe(rewriter.probe(rewriter.unquantized({})), self.tallies)
         self.runs = self.agreements = self._recorded_bytes = 0
         self.records: list[Record] = []
         for run in chain(first, runs):
@@ -199,9 +199,6 @@ class Comparison:
 
     def _in_float_order(self, reals: Sequence[Array]) -> list[Array]:
         return [reals[self._float_inputs.index(tensor)] for tensor in self._floats.main.inputs]
-
-    def _cut(self, _: int, tensor: Tensor) -> int | None:
-        return tensor.index if tensor.index in self.tallies else None
 
 
 def _flat(values: Array) -> Array:

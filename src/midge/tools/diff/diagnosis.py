@@ -64,7 +64,7 @@ class Diagnosis:
         """For each dumped result: how it differs from what its op makes of the dump's own tensors."""
         probe, runs = probe or self._probe, self._dump.runs
         if (probe, run) not in self._own:
-            pieces = CutProbe(probe, lambda _, tensor: tensor.index if tensor.index in runs[0] else None)
+            pieces = CutProbe(probe, runs[0])
             for inputs, dumped in zip(self._fed[: run + 1], runs, strict=False):
                 values = pieces.run(inputs, dumped)
             results = (index for index in probe.activations if index in runs[run] and index in probe.writers)
@@ -116,8 +116,9 @@ class Diagnosis:
 
     def _overwritten(self, lost: set[int]) -> tuple[Explanation, ...]:
         """With whatever is still wrong, once those tensors are left out."""
+        names = some_of([str(index) for index in sorted(lost)])
         text = (
-            f"These tensors were overwritten before they were dumped: {some_of(list(map(str, sorted(lost))))}. "
+            f"These tensors were overwritten before they were dumped: {names}. "
             "Later results are right, which they would not be with these values. Dump an input before the "
             "run, and have the runtime preserve the others."
         )
@@ -149,7 +150,7 @@ class Diagnosis:
         return None
 
     def _weighed(self, fitting: list[list[Mistake]]) -> list[Explanation]:
-        """Each list gives the dump. A mistake is established if all need it, and chance is no likely cause."""
+        """Each list gives the dump. A mistake is established if all need it, and chance is unlikely."""
         by_remedy = {mistake.remedy: mistake for mistakes in reversed(fitting) for mistake in mistakes}
         evidence, explanations = self._differing_values(), []
         for remedy, mistake in by_remedy.items():

@@ -11,6 +11,8 @@ from midge.dtypes import INT8, INT16, UINT8, DType
 from midge.graph import Quantization, Tensor
 
 _LEAST_SCALE = float(np.finfo(np.float32).tiny)
+_LITTLE_USED = 1 / 4  # of a range
+_OVERSHOOT = 0.01  # of a range, which its rounding to whole steps can account for
 
 
 class Span(NamedTuple):
@@ -56,6 +58,13 @@ class Grid:
     @property
     def quantization(self) -> Quantization:
         return Quantization(self.scale, self.zero_point)
+
+    def clips(self, values: Span) -> bool:
+        slack = _OVERSHOOT * self.span.width
+        return values.low < self.span.low - slack or values.high > self.span.high + slack
+
+    def is_coarse_for(self, values: Span) -> bool:
+        return self.calibrated(self.dtype, values).scale < _LITTLE_USED * self.scale
 
 
 def is_quantized(tensor: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
@@ -86,25 +86,19 @@ class CutProbe:
     So each op's output shows that op's own work, whatever went wrong before it.
     """
 
-    def __init__(self, whole: Probe, key_of: Callable[[int, Tensor], int | None]) -> None:
-        """`key_of(op's index, tensor)` is the key of the value that the op is to read, or None for no cut."""
+    def __init__(self, whole: Probe, indices: Container[int]) -> None:
+        """`indices` are those of the tensors whose values will be given."""
         main = whole.main
-        stand_ins: dict[tuple[int, Tensor], Tensor] = {}
-
-        def cut(index: int, tensor: Tensor | None) -> Tensor | None:
-            if not tensor or tensor.index not in whole.activations or (key := key_of(index, tensor)) is None:
-                return tensor
-            stand_in = replace(tensor, index=len(main.tensors) + len(stand_ins))
-            return stand_ins.setdefault((key, tensor), stand_in)
-
-        ops = [replace(op, inputs=[cut(i, tensor) for tensor in op.inputs]) for i, op in enumerate(main.ops)]
-        added = list(stand_ins.values())
+        cut = [tensor for index, tensor in whole.activations.items() if index in indices]
+        added = [replace(tensor, index=len(main.tensors) + at) for at, tensor in enumerate(cut)]
+        stand_ins = dict(zip(cut, added, strict=True))
+        ops = [replace(op, inputs=[t and stand_ins.get(t, t) for t in op.inputs]) for op in main.ops]
         pieces = replace(main, ops=ops, tensors=main.tensors + added, inputs=main.inputs + added)
         self._probe = whole.with_main(pieces, whole.program.graph.subgraphs)
-        self._keys = [key for key, _ in stand_ins]
+        self._indices = [tensor.index for tensor in cut]
 
     def run(self, inputs: Sequence[Array], given: Values) -> Values:
-        return self._probe.run([*inputs, *(given[key] for key in self._keys)])
+        return self._probe.run([*inputs, *(given[index] for index in self._indices)])
 
     def reset(self) -> None:
         self._probe.reset()

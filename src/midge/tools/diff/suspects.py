@@ -45,10 +45,8 @@ class Suspects:
             text = "Each op agrees with the desktop to within rounding, but the floats' differences add up."
             return Explanation("rounding", False, text)
         spans = [self._ops_behind(index) for index in suspects]
-        ops, names = (
-            set[int]().union(*spans),
-            some_of(list(dict.fromkeys(map(self._named, spans))), _MOST_NAMED),
-        )
+        ops = set[int]().union(*spans)
+        names = some_of(list(dict.fromkeys(map(self._named, spans))), _MOST_NAMED)
         if any(len(span) > 1 for span in spans):
             text = f"No known mistake gives these values. They go wrong in {names}: dump the tensors between."
             return Explanation("unknown", False, text)
@@ -64,10 +62,10 @@ class Suspects:
             return Explanation("rounding", False, text)
         if len(suspects) == 1:
             ((index, found),) = suspects.items()
+            doubt = ", or has other constants" if self._has_unseen_constants(ops) else ""
             text = (
-                f"One kernel is wrong{', or has other constants' * self._has_unseen_constants(ops)}: on the dump's "
-                f"own inputs, {names} differs in {found.described(probe.activations[index])}, and every other "
-                "dumped result agrees."
+                f"One kernel is wrong{doubt}: on the dump's own inputs, {names} differs in "
+                f"{found.described(probe.activations[index])}, and every other dumped result agrees."
             )
         else:
             text = f"On the dump's own inputs these differ: {names}."
@@ -80,8 +78,8 @@ class Suspects:
                 "model starts with. Reset it before the first run."
             )
         return (
-            f"Only what keeps state differs: {names}. Either the state was not reset, or the kernel is wrong. "
-            "To tell which, reset it before the first run, and dump again."
+            f"Only what keeps state differs: {names}. Either the state was not reset, or the kernel is "
+            "wrong. To tell which, reset it before the first run, and dump again."
         )
 
     def _next_steps(self, ops: set[int]) -> Iterator[str]:
@@ -92,7 +90,7 @@ class Suspects:
                 origin and program.graph.subgraphs[origin.subgraph] is program.main and origin.index in ops
             )
             if is_ours and finding.verdict == "wrong":
-                yield f"TFLM is known to get {origin} wrong: `midge check` says why."
+                yield f"`midge check` knows of a fault of TFLM at {origin}."
         if self._has_unseen_constants(ops):
             yield "Dump the constants too, to rule out another version of the model."
         if len(self._suspects) > 1 and 2 * len(self._suspects) > len(self._own):

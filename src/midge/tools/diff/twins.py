@@ -21,7 +21,7 @@ from midge.tools.diff.comparison import Comparison
 from midge.tools.diff.constants import is_rounded
 from midge.tools.diff.grid import is_quantized
 from midge.tools.diff.probe import Probe
-from midge.tools.diff.remedies import LITTLE_USED, Remedy, percent, reach, tried_remedies
+from midge.tools.diff.remedies import Remedy, percent, tried_remedies
 from midge.tools.diff.trials import Trials
 from midge.tools.trial_inputs import trial_inputs
 
@@ -195,10 +195,10 @@ def _misfit_inputs(trials: Trials) -> Iterator[str]:
         tally = trials.tallies.get(tensor.index)
         if not tally or not tally.grid or tally.range_used is None:
             continue
-        if tally.saturated > _SATURATED_INPUT or reach(tally.span, tally.grid) < LITTLE_USED:
+        if tally.saturated > _SATURATED_INPUT or tally.grid.is_coarse_for(tally.span):
             yield (
                 f"The samples span {tally.span}, but {tensor} was calibrated for {tally.grid.span}. "
-                "No remedy was tried, as either these or the calibration data may not be scaled as in training."
+                "No remedy was tried, as these or the calibration data may not be scaled as in training."
             )
 
 
