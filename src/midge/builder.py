@@ -31,7 +31,7 @@ _DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 class GraphBuilder:
-    """Ops and options have the names of the TFLite schema. Types are NumPy's, "int4" or "resource"."""
+    """Ops and options have the names of the TFLite schema. So have types that NumPy lacks, such as "int4"."""
 
     def __init__(self) -> None:
         self._subgraph = Subgraph("main")
@@ -63,7 +63,7 @@ class GraphBuilder:
             narrow = {"int64": "int32", "float64": "float32"} if array is not data else {}
             dtype = narrow.get(array.dtype.name, array.dtype)
         tensor = self.tensor(array.shape, dtype, quantization, name=name)
-        if array.size and not tensor.dtype.is_float and not tensor.dtype.holds(array):
+        if array.size and tensor.dtype.numpy.kind not in "fc" and not tensor.dtype.holds(array):
             raise InputError(f"{tensor} has values that are not {tensor.dtype}")
         tensor.data = array.astype(tensor.dtype.numpy)
         return tensor

@@ -48,8 +48,13 @@ class DType:
 
     @property
     def storage(self) -> DType:
-        """The type that kernels see: int4 gets a whole byte, and float16 is its bits."""
-        return {INT4: INT8, FLOAT16: UINT16}.get(self, self)
+        """The type that kernels see: a packed type gets a whole byte, and float16 and complex64 are bits."""
+        return {INT2: INT8, INT4: INT8, UINT4: UINT8, FLOAT16: UINT16, COMPLEX64: UINT64}.get(self, self)
+
+    @property
+    def is_packed(self) -> bool:
+        """A file holds several elements in each byte."""
+        return self in (INT2, INT4, UINT4)
 
     def holds(self, values: Array) -> bool:
         """Whether each value is an integer in this type's range."""
@@ -68,21 +73,26 @@ def _like_numpy(name: str) -> DType:
 
 
 BOOL = DType("bool", np.dtype(bool), 1)
+INT2 = DType("int2", np.dtype(np.int8), 2)
 INT4 = DType("int4", np.dtype(np.int8), 4)
+UINT4 = DType("uint4", np.dtype(np.uint8), 4)
 INT8, INT16, INT32, INT64 = map(_like_numpy, ("int8", "int16", "int32", "int64"))
 UINT8, UINT16, UINT32, UINT64 = map(_like_numpy, ("uint8", "uint16", "uint32", "uint64"))
 FLOAT16, FLOAT32, FLOAT64 = map(_like_numpy, ("float16", "float32", "float64"))
+COMPLEX64 = _like_numpy("complex64")
 RESOURCE = DType("resource", np.dtype(np.int32), 32)
 
 # Counts and offsets in generated code. They never overflow, so each target picks their width.
 INDEX = DType("index", np.dtype(np.int64), 64)
 
+# Those that a model's inputs and outputs may have.
 NUMERIC_TYPES = (
     *(INT4, INT8, INT16, INT32, INT64),
     *(UINT8, UINT16, UINT32, UINT64),
     *(FLOAT16, FLOAT32, FLOAT64, BOOL),
 )
-TENSOR_TYPES = {dtype.name: dtype for dtype in (*NUMERIC_TYPES, RESOURCE)}
+DATA_TYPES = (*NUMERIC_TYPES, INT2, UINT4, COMPLEX64)
+TENSOR_TYPES = {dtype.name: dtype for dtype in (*DATA_TYPES, RESOURCE)}
 
 
 def dtype_of(array: Array) -> DType:

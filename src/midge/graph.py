@@ -44,6 +44,15 @@ class Quantization:
         return not self.per_channel or (0 <= self.axis < len(shape) and shape[self.axis] == len(self.scales))
 
 
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Blockwise quantization: a scale, and perhaps a zero point, for each block of a tensor."""
+
+    shape: Shape  # of one block
+    scales: Array
+    zero_points: Array | None = None
+
+
 @dataclass(eq=False)
 class Tensor:
     index: int
@@ -55,6 +64,8 @@ class Tensor:
     is_variable: bool = False
     shape_signature: Shape | None = None
     is_sparse: bool = False  # in the file. `data` is dense.
+    is_appended: bool = False  # the file holds `data` behind the flatbuffer. The writer puts it inside.
+    blocks: Blocks | None = field(default=None, repr=False)  # in place of `quantization`
 
     @property
     def size(self) -> int:

@@ -232,6 +232,11 @@ CASES = [
     depthwise((2, 7, 6, 5), 2, **HYBRID),
     dense((5, 33), 19, per_channel=False, bias=None, **HYBRID),
     dense((5, 32), 19, activation="RELU", asymmetric_quantize_inputs=True, **HYBRID),
+    conv((2, 6, 5, 7), 9, activation="RELU", **HYBRID | {"weights": "int4"}),
+    conv((1, 5, 5, 3), 5, per_channel=False, **HYBRID | {"weights": "int4"}),
+    dense((5, 33), 19, asymmetric_quantize_inputs=True, **HYBRID | {"weights": "int4"}),
+    dense((3, 35), 7, per_channel=False, **HYBRID | {"weights": "int2"}),
+    dense((3, 32), 9, asymmetric_quantize_inputs=True, **HYBRID | {"weights": "int2"}),
     Case("hybrid-zeros", hybrid_pair, oracles.litert, lambda rng: [[np.zeros((2, 16), np.float32)]]),
 ]
 

@@ -167,7 +167,28 @@ def call_once_in_a_branch(b, rng):
     return accumulate(b, "total", x)
 
 
+def composites(b, rng):
+    """One within another, with a constant among its arguments and two results."""
+
+    def call(outer, values, body):
+        inner = outer.subgraph()
+        results = body(inner, *(inner.input(value.shape) for value in values))
+        outputs = [outer.tensor(result.shape) for result in results]
+        options = {"name": "odml.example", "decomposition_subgraph_index": inner.finish(results)}
+        outer.add_op("STABLEHLO_COMPOSITE", values, outputs, composite_attributes=b"\0\0\1\0$\1", **options)
+        return outputs
+
+    def rms_norm(b, x):
+        return [b.op("MUL", [x, b.op("RSQRT", [b.op("MEAN", [b.op("SQUARE", [x]), [1]], keep_dims=True)])])]
+
+    def block(b, x, gain):
+        return [b.op("MUL", [*call(b, [x], rms_norm), gain]), b.op("NEG", [x])]
+
+    return call(b, [b.input((3, 20)), b.constant(rng.normal(size=20), "float32")], block)
+
+
 CASES = [
+    Case("composites", composites, oracles.litert),
     Case("if-returns-its-input", branch_returns_its_input, inputs=every_path(1, 40)),
     Case("if-swaps", branches_swap_repeat_and_give_constants, inputs=every_path(1, 5, 5)),
     Case("if-nested", nested_branches, inputs=every_path(2, 9)),

@@ -54,9 +54,9 @@ def lookups(b, feed):
     ]
 
 
-def hybrid_lookup(scale):
+def hybrid_lookup(scale, dtype="int8", reach=127):
     def build(b, rng):
-        table = b.constant(rng.integers(-127, 128, (5, 38)), "int8", Quantization(scale))
+        table = b.constant(rng.integers(-reach, reach + 1, (5, 40)), dtype, Quantization(scale))
         return b.op("EMBEDDING_LOOKUP", [b.input((4,), "int32"), table], dtype="float32")
 
     return build
@@ -78,6 +78,10 @@ CASES = [
     given(
         Case("EMBEDDING_LOOKUP-by-row", hybrid_lookup(np.arange(1, 6) / 70), oracles.litert, exact=True),
         *ROWS,
+    ),
+    *(
+        given(Case(f"EMBEDDING_LOOKUP-{dtype}", hybrid_lookup(0.3, dtype, reach), oracles.litert), *ROWS)
+        for dtype, reach in (("int4", 7), ("int2", 1))
     ),
 ]
 

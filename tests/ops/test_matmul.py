@@ -38,7 +38,39 @@ def case(left, right, dtype="int8", constant=None, judge=oracles.tflm):
     return Case(f"{dtype}-{left}-{right}-{constant}", build, judge)
 
 
+def per_channel(dtype, right, axis, adj_y=False, zero_points=0, judge=None, **options):
+    """Unless LiteRT can, the judge is TFLM on each channel's own scale and zero point."""
+    count = right[axis]
+    scales, zero_points = np.linspace(0.002, 0.004, count), np.resize(zero_points, count)
+
+    def build(b, rng):
+        x = layers.feed(b, rng, (2, 5, right[-1 if adj_y else -2]), dtype)
+        y = b.constant(rng.integers(-127, 128, right), "int8", Quantization(scales, zero_points, axis))
+        return b.op("BATCH_MATMUL", [x, y], adj_y=adj_y, **options)
+
+    def channel_by_channel(model, runs):
+        def with_scale(channel):
+            one = Quantization(scales[channel], zero_points[channel])
+            return oracles.tflm(
+                layers.with_last_op(model, lambda op: vars(op.inputs[1]).update(quantization=one)), runs
+            )
+
+        channels = np.arange(count).reshape((-1, 1, 1) if axis == len(right) - 3 else -1)
+        return np.choose(channels, [with_scale(channel) for channel in range(count)])
+
+    name = f"per-channel-{dtype}-{right}-{axis}-{zero_points[0]}-{options}"
+    return Case(name, build, judge or channel_by_channel)
+
+
 CASES = [
+    per_channel("int8", (9, 6), 1),
+    per_channel("int8", (2, 9, 6), 2),
+    per_channel("int8", (2, 6, 9), 1, adj_y=True),
+    per_channel("int8", (2, 9, 6), 0),
+    per_channel("int8", (9, 6), 1, zero_points=[30, -9, 0]),
+    per_channel("float32", (2, 16, 6), 2, judge=oracles.litert),
+    per_channel("float32", (2, 6, 16), 1, adj_y=True, judge=oracles.litert, asymmetric_quantize_inputs=True),
+    case((2, 4, 16), (2, 16, 8), "float32", constant="int8", judge=oracles.litert),
     *(case((2, 5, 37), (2, 37, 19), dtype) for dtype in ("float32", "int8", "int16")),
     *(case((3, 4, 9), (9, 18), dtype, constant=dtype) for dtype in ("float32", "int8", "int16")),
     *(case((2, 19, 70), (70, 83), dtype) for dtype in ("float32", "int8")),

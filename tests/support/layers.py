@@ -45,9 +45,9 @@ def weighted(
     if weights == "float32":
         inputs = [x, b.constant(rng.normal(0, fan_in**-0.5, shape), "float32")]
     else:
-        low, high = {"int4": (-7, 7), "int8": (-127, 127), "uint8": (0, 255)}[weights]
+        low, high = {"int2": (-2, 1), "int4": (-7, 7), "int8": (-127, 127), "uint8": (0, 255)}[weights]
         count = channels if per_channel and weights != "uint8" else 1
-        scales = rng.uniform(0.5, 1.5, count) / (100 * fan_in**0.5) * (16 if weights == "int4" else 1)
+        scales = rng.uniform(0.5, 1.5, count) / (100 * fan_in**0.5) * {"int2": 64, "int4": 16}.get(weights, 1)
         centre = rng.integers(120, 136) if weights == "uint8" else 0
         inputs = [
             x,
@@ -58,7 +58,7 @@ def weighted(
         return b.op(kind, arrange(inputs), dtype="float32", **options)
     if bias:
         dtype = bias if bias != "default" else "int64" if x.dtype.name == "int16" else "int32"
-        spread = 2 ** (x.dtype.bits + (-1 if weights == "int4" else 3)) * fan_in**0.5
+        spread = 2 ** (x.dtype.bits + {"int2": -3, "int4": -1}.get(weights, 3)) * fan_in**0.5
         bias_scales = Quantization(scales * x.quantization.scales[0])
         values = rng.normal(0, 5000 if dtype == "int16" else spread, channels).round()
         inputs.append(b.constant(values, dtype, bias_scales))

@@ -32,11 +32,16 @@ def tflm(model, runs):
     return results
 
 
-def litert(model, runs):
+def litert_optimized(model, runs):
+    """For a dense layer with blockwise weights, which has no reference kernel."""
+    return litert(model, runs, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+
+
+def litert(model, runs, kernels="BUILTIN_REF"):
     """With its reference kernels."""
     module = litert_module()
     interpreter = module.Interpreter(
-        model_content=model, experimental_op_resolver_type=module.OpResolverType.BUILTIN_REF
+        model_content=model, experimental_op_resolver_type=module.OpResolverType[kernels]
     )
     interpreter.allocate_tensors()
     results = []

@@ -61,12 +61,37 @@ def test_commands_and_load_take_it(tmp_path):
     assert midge.export_c(path, tmp_path / "out").files
 
 
+OTHER = (DEMO / "shapes_float.tflite").read_bytes()
+SEVERAL = f"""#ifdef SMALL
+{XXD}#else
+{XXD.replace(listed(), listed(content=OTHER))}#endif
+{FIRMWARE}
+constexpr std::array<uint8_t, kSize> kFloat = {{{listed(content=OTHER)}}};
+"""
+
+
+def test_one_model_among_several_is_picked_by_its_name_or_its_line(tmp_path):
+    (path := tmp_path / "models.cc").write_text(SEVERAL, "utf-8")
+    picks = {"g_model": MODEL, "kFloat": OTHER, 2: MODEL, XXD.count("\n") + 3: OTHER}
+    assert {pick: read_content(f"{path}:{pick}") for pick in picks} == picks
+    arguments = ["run", f"{path}:g_model", DEMO / "inputs/cross.npy", "--labels", DEMO / "labels.txt"]
+    assert "1 (cross)" in CliRunner().invoke(main, list(map(str, arguments))).stdout
+
+
+@pytest.mark.parametrize("pick", ["", ":model", ":absent"])
+def test_the_path_that_a_refusal_suggests_can_be_loaded(pick, tmp_path):
+    (path := tmp_path / "models.cc").write_text(SEVERAL, "utf-8")
+    with pytest.raises(midge.ModelError, match=r"holds 4 models: .*g_model at .*kFloat at") as refusal:
+        midge.load(f"{path}{pick}")
+    assert read_content(str(refusal.value).partition("as in ")[2]) == MODEL
+
+
 BAD_SOURCES = {
     "declaration": ("extern const unsigned char g_model[];", "not one that only declares it"),
     "empty": ("", "no array of bytes"),
     "commented out": (f"/* {XXD}", "no array of bytes"),
     "cut short": (XXD[:5000], "never ends"),
-    "two models": (XXD + XXD, f"2 models, at lines 1, {XXD.count(chr(10)) + 1}."),
+    "two models": (XXD + XXD, f"2 models: model at line 1, model at line {XXD.count(chr(10)) + 1}."),
     "macro": (XXD.replace("\n}", ",\n#if A\n1,\n#endif\n}"), "'#if A\\n1' is not a byte"),
     "too large": (XXD.replace("0x33", "0x33, 256", 1), "line 2: '256' is not a byte"),
     "no comma": (XXD.replace("0x33", "0x33, 1 2", 1), "'1 2' is not a byte"),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import midge
 from midge import GraphBuilder, Quantization
 from midge.tflite import read_bytes, read_file, write_bytes
-from tests.support import needs
+from tests.support import needs, oracles
 
 DEMO = needs.ROOT / "demo" / "shapes_int8.tflite"
 X = np.array([1, -2, 3], np.float32)
@@ -97,12 +97,16 @@ def test_constants_may_lie_at_any_alignment():
     assert midge.load(shifted).run(np.int32(0)).tolist() == [1, 2**40 + 1, 2**40 + 4]
 
 
-@pytest.mark.parametrize("values", [[-8, 7, 0], [1, -1, 3, -4]])
-def test_int4_is_packed_and_unpacked(values):
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [("int4", [-8, 7, 0]), ("int4", [1, -1, 3, -4]), ("uint4", [15, 0, 8]), ("int2", [-2, 1, 0, -1, 1])],
+)
+def test_narrow_types_are_packed_and_unpacked(dtype, values):
     b = GraphBuilder()
-    model = b.build(b.op("DEQUANTIZE", [b.constant(values, "int4", Quantization(0.5))], dtype="float32"))
+    model = b.build(b.op("DEQUANTIZE", [b.constant(values, dtype, Quantization(0.5))], dtype="float32"))
     assert tflite.Model.GetRootAs(model).Buffers(1).DataLength() == 2
     assert midge.load(model).run().tolist() == [value / 2 for value in values]
+    assert oracles.litert(model, [[]])[0][0].tolist() == [value / 2 for value in values]
 
 
 def with_tensor(index, /, **fields):
@@ -157,16 +161,15 @@ def test_a_damaged_file_loads_or_raises_midges_own_error(damage):
         assert midge.load(model, engine="reference").kernels is not None
 
 
-@pytest.mark.parametrize("cause", ["its data in another file", "blockwise scales", "multi-axis scales"])
+@pytest.mark.parametrize("cause", ["its data in another file", "multi-axis scales"])
 def test_storage_that_tflm_lacks_is_refused_by_name(cause):
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     model = schema.ModelT.InitFromPackedBuf(adder())
     tensor = model.subgraphs[0].tensors[1]
     if cause.endswith("scales"):
-        kind = "BlockwiseQuantization" if "blockwise" in cause else "MultiAxisQuantization"
         tensor.quantization = schema.QuantizationParametersT()
-        tensor.quantization.detailsType = getattr(schema.QuantizationDetails, kind)
-        tensor.quantization.details = getattr(schema, f"{kind}T")()
+        tensor.quantization.detailsType = schema.QuantizationDetails.MultiAxisQuantization
+        tensor.quantization.details = schema.MultiAxisQuantizationT()
     else:
         tensor.buffer, tensor.externalBuffer = 0, 0x8000_0001
     builder = flatbuffers.Builder()

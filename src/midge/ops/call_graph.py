@@ -5,7 +5,9 @@ from functools import cache
 from midge import limits
 from midge.graph import Graph
 
-_CALL_OPTIONS = [f"{role}_subgraph_index" for role in ("then", "else", "cond", "body", "init")]
+_CALL_OPTIONS = [
+    f"{role}_subgraph_index" for role in ("then", "else", "cond", "body", "init", "decomposition")
+]
 
 
 def reached_from(graph: Graph, main: int) -> set[int]:

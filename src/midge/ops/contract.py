@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from midge.dtypes import INT4, INT32, INT64, NUMERIC_TYPES
+from midge.dtypes import INT4, INT8, INT32, INT64, NUMERIC_TYPES
 from midge.errors import ModelError, UnsupportedError
 from midge.ops.node import Node, Value
 from midge.ops.weighted import (
@@ -40,7 +40,7 @@ def fully_connected(node: Node) -> Block:
         raise ModelError(f"has {weights}, that do not fit its {x}.")
     if node.option("weights_format", "DEFAULT") != "DEFAULT":
         raise UnsupportedError("has shuffled weights. Convert again with the default format.")
-    if weights.dtype is INT4 and weights.quantization.per_channel:
+    if weights.dtype is INT4 and x.dtype is INT8 and weights.quantization.per_channel:
         refuses_int4(node, "with a scale for each channel")
     units, depth = weights.shape
     keeps_dims = node.option("keep_num_dims", False) and x.shape[-1:] == (depth,)

@@ -1,7 +1,8 @@
-"""IF and WHILE. Their subgraphs are prepared afresh at each call, on the caller's own memory."""
+"""Ops that call subgraphs, which are prepared afresh at each call, on the caller's own memory."""
 
-from midge.dtypes import BOOL, NUMERIC_TYPES
+from midge.dtypes import BOOL, DATA_TYPES
 from midge.errors import ModelError
+from midge.ops.moved import note_absence
 from midge.ops.node import Node
 from midge.ops.scope import Binding, Variable
 from midge.steps import Block, Switch, View, While, copy
@@ -40,6 +41,17 @@ def while_(node: Node) -> Block:
     raise ModelError("has a condition whose output is not a single bool.")
 
 
+def composite(node: Node) -> Block:
+    """A marked group of ops, such as a layer norm, which a runtime may replace with a kernel of its own."""
+    note_absence(node, "Export the model without marking composites, or use midge export.")
+    block, results = node.scope.context.inline(
+        node.option("decomposition_subgraph_index", 0), _arguments(node)
+    )
+    if len(results) != len(node.op.outputs):
+        raise ModelError(f"has {len(node.op.outputs)} outputs, but its decomposition gives {len(results)}.")
+    return block + _carry(_outputs_like(node, results), results)
+
+
 def _arguments(node: Node) -> list[Binding]:
     return [node.scope.lookup(node.input_tensor(index, "input")) for index in range(len(node.op.inputs))]
 
@@ -49,7 +61,7 @@ def _outputs_like(node: Node, values: list[Binding]) -> list[Binding]:
         if isinstance(value, Variable):
             node.scope.bind(tensor, value)
         else:
-            node.output(value.shape, NUMERIC_TYPES, index=index)
+            node.output(value.shape, DATA_TYPES, index=index)
     return [node.scope.lookup(tensor) for tensor in node.op.outputs]
 
 
@@ -79,4 +91,4 @@ def _carry(carried: list[Binding], values: list[Binding]) -> Block:
     return set_aside + assignments
 
 
-OPS = {"IF": if_, "WHILE": while_}
+OPS = {"IF": if_, "WHILE": while_, "STABLEHLO_COMPOSITE": composite}

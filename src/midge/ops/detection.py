@@ -12,9 +12,10 @@ from midge import limits
 from midge.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, UINT8
 from midge.errors import ModelError
 from midge.fixedpoint import floats
-from midge.ir import Builder, Expr, Pointer, Var, const, maximum, minimum, select, setting
+from midge.ir import Builder, Expr, Pointer, Var, const, maximum, minimum, setting
 from midge.ops.flex_options import FlexOptions
 from midge.ops.node import Node, Value
+from midge.ops.suppression import overlap
 from midge.steps import Block, Combine, Fail, Reduce, Routine, Switch, View, fill
 
 _TYPES = (FLOAT32, UINT8)
@@ -124,17 +125,15 @@ class _Search:
 
     @classmethod
     def of(cls, options: FlexOptions, scores: Value) -> "_Search":
-        columns, overlap = scores.shape[2], options.real("nms_iou_threshold")
-        if not 0 < overlap <= 1:
-            raise ModelError(
-                f"has {overlap} for its option nms_iou_threshold, where it needs over 0, up to 1."
-            )
+        columns, share = scores.shape[2], options.real("nms_iou_threshold")
+        if not 0 < share <= 1:
+            raise ModelError(f"has {share} for its option nms_iou_threshold, where it needs over 0, up to 1.")
         return cls(
             scores,
             options.integer("num_classes", max(columns - 1, 1), min(columns, _MAX_CLASSES)),
             options.integer("max_detections", 1),
             setting("least_score", options.real("nms_score_threshold"), FLOAT32),
-            setting("most_overlap", overlap, FLOAT32),
+            setting("most_overlap", share, FLOAT32),
         )
 
     @property
@@ -172,19 +171,9 @@ class _Search:
             b.assign(left, const(0, INDEX))
             with b.loop("i", rivals) as i:
                 rival = b.let("rival", running[i].to(INDEX))
-                beaten = _overlap(corners + 4 * winner, corners + 4 * rival) > self.most_overlap
+                beaten = overlap(corners + 4 * winner, corners + 4 * rival) > self.most_overlap
                 with b.when((beaten | rival.equals(winner)).equals(const(0, BOOL))):
                     keep(rival)
-
-
-def _overlap(first: Pointer, second: Pointer) -> Expr:
-    """Intersection over union."""
-    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)]
-    height, width = (
-        maximum(minimum(first[i + 2], second[i + 2]) - maximum(first[i], second[i]), 0) for i in (0, 1)
-    )
-    shared = height * width
-    return select((areas[0] <= 0) | (areas[1] <= 0), 0, shared / (areas[0] + areas[1] - shared))
 
 
 def _by_best_class(search: _Search, corners: View, outputs: dict[str, View], labels: int) -> Block:

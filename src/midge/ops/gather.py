@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from midge.dtypes import FLOAT32, INT4, INT8, Shape
+from midge.dtypes import FLOAT32, INT2, INT4, INT8, Shape
 from midge.errors import ModelError, UnsupportedError
 from midge.ir import setting
+from midge.ops.blockwise import BlockScales
 from midge.ops.checks import fail_if_any
-from midge.ops.moved import axis_within, index_input, moved_input, vector_of
+from midge.ops.moved import aligned, axis_within, index_input, moved_input, vector_of
 from midge.ops.node import Node, Value
+from midge.ops.quantize import real_value
 from midge.steps import Block, Indexed, IndexedMap, View, copy
 
 _TFLM_TYPES = (FLOAT32, INT8)
@@ -56,16 +58,29 @@ def embedding_lookup(node: Node) -> Block:
     indices, table = index_input(node, 0, "indices"), moved_input(node, _TFLM_TYPES, index=1)
     if len(indices.shape) != 1 or len(table.shape) < 2:
         raise ModelError(f"needs rank 1 for its {indices}, and 2 or more for its {table}.")
-    types = [table.dtype, FLOAT32] if table.dtype in (INT4, INT8) else [table.dtype]
+    types = [table.dtype, FLOAT32] if table.dtype in (INT2, INT4, INT8) else [table.dtype]
     output = node.output(indices.shape + table.shape[1:], types)
     checks = _checked(indices.view, table.shape[0])
     index = indices.view.reshape(indices.view.size, *[1] * (len(table.shape) - 1))
     rows = Indexed(table.view.at(0, 0), [index], table.view.strides[:1])
     if output.dtype is table.dtype:
         return [*checks, IndexedMap(Indexed(output.view), [rows])]
+    if table.tensor.blocks:
+        return [*checks, _rows_by_blocks(BlockScales.of(node, table), table.view, indices.view, output.view)]
     scales = _row_scales(node, table)
     scale = Indexed(scales.at(0, 0), [index], (int(scales.size > 1),))
     return [*checks, IndexedMap(Indexed(output.view), [rows, scale], lambda x, scale: x.to(FLOAT32) * scale)]
+
+
+def _rows_by_blocks(blocks: BlockScales, table: View, indices: View, output: View) -> IndexedMap:
+    index = aligned(indices, 0, len(blocks.grouped))
+    sources = [
+        table.reshape(*blocks.grouped),
+        View.of("scales", blocks.scales[..., np.newaxis]),
+        View.of("zero_points", blocks.zero_points[..., np.newaxis]),
+    ]
+    rows = [Indexed(view.at(0, 0), [index], view.strides[:1]) for view in sources]
+    return IndexedMap(Indexed(output.reshape(indices.size, *blocks.grouped[1:])), rows, real_value)
 
 
 def _row_scales(node: Node, table: Value) -> View:

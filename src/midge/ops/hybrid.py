@@ -1,4 +1,4 @@
-"""Layers with float input and int8 weights, as LiteRT runs them.
+"""Layers with float input and integer weights, as LiteRT runs them.
 
 Each image, or each row of a dense layer's input, is quantized to 8 bits over its own range at run time.
 The sums are integers, and are then scaled back to floats.
@@ -10,9 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from midge.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, Array
+from midge.errors import UnsupportedError
 from midge.fixedpoint.formulas import Clamp
 from midge.fixedpoint.rounding import round_to_int32
 from midge.ir import Expr, clamp, maximum, minimum, select
+from midge.ops.blockwise import BlockScales
 from midge.steps import Block, Combine, Contract, Map, Reduce, View
 
 
@@ -27,11 +29,9 @@ def hybrid(
     count, channels = step.input.shape[2 if by_row else 0], step.output.shape[3]
     if step.output.size == 0:
         return []
-    x = step.input.reshape(count, step.input.size // count)
-    integers = View.new("quantized", INT16 if asymmetric else INT8, x.shape)
-    scale = View.new("scale", FLOAT32, (count, 1))
-    quantize = (_asymmetric if asymmetric else _symmetric)(integers, scale, x)
-
+    quantize, integers, scale = quantized_rows(
+        step.input.reshape(count, step.input.size // count), asymmetric
+    )
     sums = View.new("sums", INT32, (count, step.output.size // count // channels, channels))
     contract = replace(
         step,
@@ -52,6 +52,49 @@ def hybrid(
     factors = [scale.reshape(count, 1, 1), View.of("weight_scales", scales.astype(np.float32))]
     inputs = [sums, *factors, *([step.bias] if step.bias else [])]
     return [*quantize, *split(contract), Map(step.output.reshape(*sums.shape), inputs, finish)]
+
+
+def hybrid_by_blocks(step: Contract, blocks: BlockScales) -> Block:
+    """A dense layer. Each block of the input is a group of its own, whose sums have their own scales."""
+    (units, count, size), rows, weights = blocks.grouped, step.input.shape[2], step.weights.constant
+    centred = None if weights is None else weights.reshape(blocks.grouped) - blocks.zero_points[..., None]
+    if centred is None or not INT8.holds(centred):
+        raise UnsupportedError(
+            "needs blockwise weights that are constant, and fit int8 less their zero points."
+        )
+    if not rows:
+        return []
+    quantize, integers, scale = quantized_rows(step.input.reshape(rows, count * size), asymmetric=True)
+    sums, totals = View.new("sums", INT32, (rows, count, units)), View.new("totals", FLOAT32, (rows, units))
+    by_block = centred.astype(np.int8).swapaxes(0, 1).reshape(count * units, 1, 1, size)
+    contract = Contract(
+        sums.reshape(1, 1, rows, count * units),
+        integers.reshape(*step.input.shape),
+        View.of(step.weights.buffer.name, by_block),
+        None,
+        step.window,
+        INT32,
+        lambda total, per_channel: total,
+    )
+    activation, scales = step.epilogue, View.of("block_scales", blocks.scales.T)
+    assert isinstance(activation, Clamp)
+
+    def finish(total: Expr, input_scale: Expr, *bias: Expr) -> Expr:
+        return activation(total * input_scale + bias[0] if bias else total * input_scale)
+
+    return [
+        *quantize,
+        contract,
+        Reduce(totals, [sums, scales], (1,), Combine.SUM, lambda total, scale: total.to(FLOAT32) * scale),
+        Map(step.output.reshape(rows, units), [totals, scale, *([step.bias] if step.bias else [])], finish),
+    ]
+
+
+def quantized_rows(x: View, asymmetric: bool) -> tuple[Block, View, View]:
+    """Steps that give integers less their zero point, and a column of scales."""
+    integers = View.new("quantized", INT16 if asymmetric else INT8, x.shape)
+    scale = View.new("scale", FLOAT32, (x.shape[0], 1))
+    return (_asymmetric if asymmetric else _symmetric)(integers, scale, x), integers, scale
 
 
 def _symmetric(integers: View, scale: View, x: View) -> Block:

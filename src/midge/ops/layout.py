@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from midge.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, NUMERIC_TYPES, UINT8, Shape
+from midge.dtypes import BOOL, DATA_TYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8, Shape
 from midge.errors import ModelError
 from midge.ops.axes import among_axes
 from midge.ops.moved import (
@@ -24,7 +24,7 @@ from midge.steps import Block, Step, View, copy
 
 def reshape(node: Node) -> Block:
     """As in TFLM, the output's own shape is the one that counts, for as long as it can be relied on."""
-    x, shape = node.input(0, NUMERIC_TYPES), node.output_tensor.shape
+    x, shape = node.input(0, DATA_TYPES), node.output_tensor.shape
     if node.scope.context.infers_shapes or math.prod(shape) != x.view.size:
         shape = _requested_shape(node)
         known = math.prod(extent for extent in shape if extent != -1)
@@ -48,7 +48,7 @@ def _requested_shape(node: Node) -> Shape:
 
 
 def squeeze(node: Node) -> Block:
-    x = node.input(0, NUMERIC_TYPES)
+    x = node.input(0, DATA_TYPES)
     ones = {axis for axis, extent in enumerate(x.shape) if extent == 1}
     axes = {axis_within(axis, len(x.shape)) for axis in node.option("squeeze_dims", ())} or ones
     if not axes <= ones:
@@ -65,7 +65,7 @@ def expand_dims(node: Node) -> Block:
 
 
 def shape_(node: Node) -> Block:
-    x, output = node.input(0, NUMERIC_TYPES), node.output_tensor
+    x, output = node.input(0, DATA_TYPES), node.output_tensor
     if output.dtype is INT64:
         node.tflm("refuses", "gives int64.", "Ask for an int32 shape.")
     extents = np.array(x.shape, np.int64 if output.dtype is INT64 else np.int32)
@@ -74,7 +74,7 @@ def shape_(node: Node) -> Block:
 
 
 def rank_(node: Node) -> Block:
-    rank = np.array(len(node.input(0, NUMERIC_TYPES).shape), np.int32)
+    rank = np.array(len(node.input(0, DATA_TYPES).shape), np.int32)
     note_absence(node, "Convert again with fixed shapes, which makes it a constant.")
     node.output((), [INT32], alias=View.of("rank", rank))
     return []

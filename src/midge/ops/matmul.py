@@ -5,15 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from midge.dtypes import FLOAT32, INT8, INT16, INT32, INT64, Shape
+from midge.dtypes import FLOAT32, INT2, INT4, INT8, INT16, INT32, INT64, Shape
 from midge.errors import ModelError, UnsupportedError
-from midge.fixedpoint.formulas import Clamp, Product
+from midge.fixedpoint.formulas import Centre, Clamp, Product
+from midge.ir import Expr
 from midge.ops.activation import requantize_to
+from midge.ops.hybrid import quantized_rows
 from midge.ops.node import Node, Value
-from midge.ops.weighted import CONVERT_TO_INT8, dense_layer, packed, product_of_scales, weighted_sum
-from midge.steps import Block, Combine, Contract, Reduce, View
+from midge.ops.weighted import (
+    CONVERT_TO_INT8,
+    dense_layer,
+    packed,
+    product_of_scales,
+    require_symmetric,
+    weighted_sum,
+)
+from midge.steps import Block, Combine, Contract, Formula, Map, Reduce, View, fill
 
-_RIGHT_TYPES = {FLOAT32: [FLOAT32, INT8], INT8: [INT8], INT16: [INT16, INT8]}
+_RIGHT_TYPES = {FLOAT32: [FLOAT32, INT8, INT4, INT2], INT8: [INT8], INT16: [INT16, INT8]}
 _TFLM_MAX_RANK = 5
 
 
@@ -28,17 +37,23 @@ def batch_matmul(node: Node) -> Block:
     _note_refusals(node, left, right, output)
 
     steps: Block = []
+    is_hybrid = left.dtype is FLOAT32 and right.dtype is not FLOAT32
     is_one_matrix = columns.size > 0 and math.prod(columns.shape[:-2]) == 1
-    is_hybrid = left.dtype is FLOAT32 and right.dtype is INT8
+    spread = _scales_among_outputs(node, right)
+    if spread and any(right.quantization.zero_points):
+        is_one_matrix = False  # a dense layer would ignore them
     if is_one_matrix and (is_hybrid or (columns.constant is not None and right.dtype is not INT16)):
         weights = replace(right, view=packed(columns, steps).reshape(*columns.shape[-2:]))
         layer = dense_layer(replace(left, view=packed(rows, steps)), weights, None, output)
         if right.dtype is FLOAT32:
             return steps + weighted_sum(node, layer, _keeping_infinities)
         return steps + weighted_sum(node, layer)
+    left, right = replace(left, view=rows), replace(right, view=columns)
     if is_hybrid:
-        raise UnsupportedError(f"is hybrid, and has several matrices in its {right}. {CONVERT_TO_INT8}")
-    return [_sum_of_products(node, replace(left, view=rows), replace(right, view=columns), output)]
+        return _hybrid_product(node, left, right, output, spread)
+    if spread:
+        return _product_per_channel(node, left, right, output, spread)
+    return [_product(node, left, right, output)]
 
 
 def _keeping_infinities(step: Contract) -> Block:
@@ -64,28 +79,100 @@ def _product_shape(rows: View, columns: View, inputs: str) -> Shape:
 def _note_refusals(node: Node, left: Value, right: Value, output: Value) -> None:
     if left.dtype is not right.dtype:
         node.tflm("refuses", f"multiplies {left.dtype} by {right.dtype}.", CONVERT_TO_INT8)
+    elif left.dtype is not FLOAT32 and right.quantization.per_channel:
+        cause = "has a scale per channel for its right input. midge uses each, and TFLM only the first."
+        node.tflm("wrong", cause, "Quantize it per tensor.")
     elif left.dtype is INT16 and any(value.zero_point for value in (left, right, output)):
         node.tflm("refuses", "has an int16 zero point other than 0.", "Quantize it symmetrically.")
     if len(output.view.shape) > _TFLM_MAX_RANK:
         node.tflm("refuses", f"has more than {_TFLM_MAX_RANK} dimensions.", "Merge its batch dimensions.")
 
 
-def _sum_of_products(node: Node, left: Value, right: Value, output: Value) -> Reduce:
-    """Over [batch..., row, column, depth], or with the depth outside if that reads `right` in order."""
-    depth = left.view.shape[-1]
-    space = (*output.view.shape, depth)
-    factors = [left.view.expanded(-1).broadcast(space), right.view.expanded(-2).broadcast(space)]
+def _scales_among_outputs(node: Node, right: Value) -> Shape:
+    """The shape in which scales for each channel broadcast over the output, or () if there are none."""
+    if right.dtype is FLOAT32 or not right.quantization.per_channel:
+        return ()
+    quantization, rank = right.quantization, len(right.shape)
+    columns = rank - 2 if node.option("adj_y", False) else rank - 1
+    axis = quantization.axis if quantization.fits(right.shape) else columns
+    if right.shape[axis] != len(quantization.scales):
+        raise ModelError(f"has {len(quantization.scales)} scales, which fit no axis of its {right}.")
+    if axis >= rank - 2 and axis != columns:
+        raise UnsupportedError(
+            f"has scales along the axis that it sums, in its {right}. Quantize it per tensor."
+        )
+    return (right.shape[axis], *[1] * (0 if axis == columns else rank - 1 - axis))
+
+
+def _sums(node: Node, output: View, rows: View, columns: View, term: Formula, *per_output: View) -> Reduce:
+    """Over [batch..., row, column, depth], or with the depth outside if that reads the columns in order."""
+    space = (*output.shape, rows.shape[-1])
+    others = (view.expanded(len(view.shape)) for view in per_output)
+    factors = [view.broadcast(space) for view in (rows.expanded(-1), columns.expanded(-2), *others)]
     axis = len(space) - 1
     if not node.option("adj_y", False):
         factors, axis = [_transposed(view) for view in factors], axis - 1
-    if left.dtype is FLOAT32:
-        return Reduce(output.view, factors, (axis,), Combine.SUM, Product((0, 0), FLOAT32))
+    return Reduce(output, factors, (axis,), Combine.SUM, term)
 
+
+def _product(node: Node, left: Value, right: Value, output: Value) -> Reduce:
+    if left.dtype is FLOAT32:
+        return _sums(node, output.view, left.view, right.view, Product((0, 0), FLOAT32))
     accumulator = INT32 if left.dtype is INT8 else INT64
-    term = Product((left.zero_point, right.zero_point), accumulator)
+    step = _sums(
+        node, output.view, left.view, right.view, Product((left.zero_point, right.zero_point), accumulator)
+    )
     real = product_of_scales(node, left.scale, right.scale) / output.scale
-    multiplier = node.multiplier(real, max_shift=14 if accumulator is INT64 else 30)
-    return Reduce(output.view, factors, (axis,), Combine.SUM, term, requantize_to(node, output, multiplier))
+    step.finish = requantize_to(
+        node, output, node.multiplier(real, max_shift=14 if accumulator is INT64 else 30)
+    )
+    return step
+
+
+def _product_per_channel(node: Node, left: Value, right: Value, output: Value, spread: Shape) -> Block:
+    accumulator, quantization = INT32 if left.dtype is INT8 else INT64, right.quantization
+    factors = left.scale * np.array(quantization.scales) / output.scale
+    multiplier = node.multiplier(factors, max_shift=14 if accumulator is INT64 else 30)
+    requantize, sums = (
+        requantize_to(node, output, multiplier),
+        View.new("sums", accumulator, output.view.shape),
+    )
+
+    def term(a: Expr, b: Expr, zero_point: Expr) -> Expr:
+        return Centre(left.zero_point, "left")(a).to(accumulator) * (b.to(INT32) - zero_point).to(accumulator)
+
+    def finish(total: Expr, mantissa: Expr, shift: Expr) -> Expr:
+        return requantize(total, lambda name, _: shift if name == "shift" else mantissa)
+
+    zero_points = View.of("zero_points", np.array(quantization.zero_points, np.int32).reshape(spread))
+    parts = [View.of("multipliers", part.reshape(spread)) for part in (multiplier.mantissa, multiplier.shift)]
+    return [
+        _sums(node, sums, left.view, right.view, term, zero_points),
+        Map(output.view, [sums, *parts], finish),
+    ]
+
+
+def _hybrid_product(node: Node, left: Value, right: Value, output: Value, spread: Shape) -> Block:
+    require_symmetric(right)
+    if not left.view.size:
+        return [fill(output.view, 0)]
+    steps: Block = []
+    shape, asymmetric = left.view.shape, node.option("asymmetric_quantize_inputs", False)
+    quantize, integers, row_scales = quantized_rows(
+        packed(left.view, steps).reshape(math.prod(shape[:-1]), shape[-1]), asymmetric
+    )
+    sums = View.new("sums", INT32, output.view.shape)
+    scales = View.of("scales", np.array(right.quantization.scales, np.float32).reshape(spread))
+    return [
+        *steps,
+        *quantize,
+        _sums(node, sums, integers.reshape(*shape), right.view, lambda a, b: a.to(INT32) * b.to(INT32)),
+        Map(
+            output.view,
+            [sums, row_scales.reshape(*shape[:-1], 1), scales],
+            lambda total, row_scale, scale: total.to(FLOAT32) * (row_scale * scale),
+        ),
+    ]
 
 
 OPS = {"BATCH_MATMUL": batch_matmul}

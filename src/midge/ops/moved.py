@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from midge import limits
-from midge.dtypes import INT32, INT64, NUMERIC_TYPES, Array, DType
+from midge.dtypes import DATA_TYPES, INT32, INT64, Array, DType
 from midge.errors import ModelError
 from midge.ir import evaluate
 from midge.ops.node import Node, Value
@@ -20,7 +20,7 @@ INDEX_TYPES = (INT32, INT64)
 def moved_input(
     node: Node, tflm_types: Collection[DType], tflm_rank: int = limits.RANK.ceiling, index: int = 0
 ) -> Value:
-    x = node.input(index, NUMERIC_TYPES)
+    x = node.input(index, DATA_TYPES)
     _note_type(node, x, tflm_types)
     if len(x.shape) > tflm_rank:
         node.tflm("refuses", f"has data of rank {len(x.shape)}.", f"Reshape it to rank {tflm_rank} or less.")

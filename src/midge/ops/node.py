@@ -41,6 +41,10 @@ class Value:
     @property
     def quantization(self) -> Quantization:
         quantization = self.tensor.quantization
+        if self.tensor.blocks:
+            raise UnsupportedError(
+                f"has blockwise scales for its {self}. Quantize it per tensor or per channel."
+            )
         if quantization is None:
             raise ModelError(f"has no scale for its {self}. Quantize the model fully.")
         if not np.isfinite(quantization.scales).all():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from midge import limits
-from midge.dtypes import NUMERIC_TYPES, Shape
+from midge.dtypes import COMPLEX64, NUMERIC_TYPES, Shape
 from midge.errors import ModelError, UnsupportedError
 from midge.fixedpoint.arithmetic import Arithmetic
 from midge.graph import Graph, Op, Subgraph, Tensor
@@ -122,7 +122,10 @@ class _Preparation:
         """Check the inputs and outputs, and return steps that bring every output into the arena."""
         for tensor in main.inputs + main.outputs:
             if tensor.dtype not in NUMERIC_TYPES:
-                raise ModelError(f"the input or output {tensor} is {tensor.dtype}, not numbers.")
+                remedy = "Give the model inputs and outputs of a plain type, such as float32 or int8."
+                if tensor.dtype is COMPLEX64:
+                    remedy = "Take it apart inside the model, with REAL and IMAG or with COMPLEX_ABS."
+                raise ModelError(f"the input or output {tensor} is {tensor.dtype}. {remedy}")
         copies: Block = []
         for tensor in main.outputs:
             try:

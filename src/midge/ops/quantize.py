@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from midge.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, INT32, UINT8
+from midge.dtypes import FLOAT16, FLOAT32, INT2, INT4, INT8, INT16, INT32, UINT4, UINT8
 from midge.errors import ModelError
 from midge.fixedpoint import formulas
 from midge.fixedpoint.floats import widen_half
 from midge.fixedpoint.formulas import Centre, Clamp, Quantize, Requantize
 from midge.ir import Expr, setting
+from midge.ops.blockwise import BlockScales
 from midge.ops.elementwise import QUANTIZED, first_input
 from midge.ops.node import Node, Value
 from midge.steps import Block, Formula, Map, View, identity
@@ -59,21 +60,29 @@ def _requantize(node: Node, x: Value, output: Value) -> Formula:
 
 def dequantize(node: Node) -> Block:
     """TFLM multiplies in float64 and narrows. That product is exact, so float32 gives the same bits."""
-    x = first_input(node, (*_FROM_FLOAT, FLOAT16), (*QUANTIZED, FLOAT16))
+    is_half = node.input_tensor(0, "input").dtype is FLOAT16
+    x = first_input(node, (INT2, UINT4, *_FROM_FLOAT, FLOAT16), [FLOAT16] if is_half else QUANTIZED)
     output = node.output(x.shape, [FLOAT32])
-    if x.dtype is FLOAT16:
+    if is_half:
         node.tflm("refuses", "has float16 input.", "Convert again without float16 in `supported_types`.")
         return [Map(output.view, [x.view], widen_half)]
+    if x.tensor.blocks:
+        blocks = BlockScales.of(node, x)
+        parameters = {"scales": blocks.scales, "zero_points": blocks.zero_points}
+        views = [View.of(name, values[..., np.newaxis]) for name, values in parameters.items()]
+        return [
+            Map(output.view.reshape(*blocks.grouped), [x.view.reshape(*blocks.grouped), *views], real_value)
+        ]
     if x.quantization.per_channel:
         cause = "has a scale per channel for its input. midge uses each, and TFLM only the first."
         node.tflm("wrong", cause, "Quantize it per tensor.")
-
-        def per_channel(value: Expr, scale: Expr, zero_point: Expr) -> Expr:
-            return (value.to(INT32) - zero_point).to(FLOAT32) * scale
-
-        return [Map(output.view, [x.view, *_channel_parameters(x)], per_channel)]
+        return [Map(output.view, [x.view, *_channel_parameters(x)], real_value)]
     centre, scale = Centre(x.zero_point), setting("scale", x.scale, FLOAT32)
     return [Map(output.view, [x.view], lambda value: centre(value).to(FLOAT32) * scale)]
+
+
+def real_value(stored: Expr, scale: Expr, zero_point: Expr) -> Expr:
+    return (stored.to(INT32) - zero_point).to(FLOAT32) * scale
 
 
 def _channel_parameters(value: Value) -> tuple[View, View]:

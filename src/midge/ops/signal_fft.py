@@ -1,175 +1,50 @@
-"""SignalRfft, SignalIrfft and SignalFftAutoScale.
-
-A real transform of 2n samples is a complex one of n points, and a pass that untangles its result or
-tangles its input. Every pass works in place in the output, so there is no scratch memory.
-"""
+"""SignalRfft, SignalIrfft and SignalFftAutoScale."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
-import numpy as np
-
-from midge.dtypes import FLOAT32, INDEX, INT16, INT32
+from midge.dtypes import FLOAT32, INT16, INT32
 from midge.errors import ModelError, UnsupportedError
 from midge.fixedpoint import fourier
-from midge.fixedpoint.fourier import Complex
-from midge.ir import Builder, Expr, Pointer, const, leading_zeros, maximum, select, setting, table
+from midge.ir import Builder, Pointer, const, leading_zeros, maximum, select, setting
+from midge.ops.fft import MAX_LENGTH, RealFft
 from midge.ops.flex_options import FlexOptions
 from midge.ops.node import Node, Value
 from midge.ops.signal_operands import check_element_type, samples
-from midge.steps import Block, Map, Routine, View, fill
+from midge.steps import Block, Map, Routine
 
-MAX_FFT_LENGTH = 2**17  # the place of a point fits 16 bits
 _TYPES = (FLOAT32, INT16, INT32)
 
 
 def rfft(node: Node) -> Block:
     x = samples(node, _TYPES)
-    plan = _Plan(node, x, direction=-1)
+    plan = _plan(node, x, direction=-1)
     if x.shape[-1] > plan.length:
         raise ModelError(f"has an fft_length of {plan.length}, which is too short for its {x}.")
     output = node.output((*x.shape[:-1], plan.length + 2), [x.dtype]).view
-    points, given = setting("points", plan.points), setting("given", x.shape[-1])
-
-    def scatter(b: Builder, output: Pointer, input: Pointer, places: Pointer) -> None:
-        with plan.rows(b, (output, plan.length + 2), (input, x.shape[-1])) as (bins, signal):
-            with b.loop("i", given >> 1) as i:
-                Complex.load(b, "pair", signal, i).store(b, bins, b.let("place", places[i].to(INDEX)))
-            if x.shape[-1] % 2:
-                b.store(bins + 2 * places[given >> 1].to(INDEX), signal[given - 1])
-
-    def untangle(b: Builder, data: Pointer, twiddles: Pointer, lanes: int = 1) -> None:
-        with plan.rows(b, (data, plan.length + 2)) as (bins,):
-            first = Complex.load(b, "first", bins, 0).shrunk(2).named(b, "first")
-            Complex(first.re + first.im, const(0, x.dtype)).store(b, bins, 0)
-            b.store(bins + 2 * points, first.re - first.im)
-            with b.loop("k", (points >> 1) + 1, 1, lanes) as k:
-                mirror = points - k - (lanes - 1)
-                low, high = Complex.load(b, "x", bins, k, lanes), Complex.load(b, "y", bins, mirror, lanes)
-                turn = Complex.load(b, "turn", twiddles, k - 1, lanes)
-                low, high = fourier.untangled(b, low, high.reversed(), turn)
-                low.store(b, bins, k)
-                high.reversed().store(b, bins, mirror)
-
-    return [
-        fill(output, 0),
-        Routine("rfft_scatter", scatter, {"input": x.view, "places": plan.places}, {}, {"output": output}),
-        *plan.passes(output),
-        plan.in_place("rfft_untangle", untangle, output, plan.mirror_twiddles),
-    ]
+    return plan.forward(x.view, output)
 
 
 def irfft(node: Node) -> Block:
     x = samples(node, _TYPES)
-    plan = _Plan(node, x, direction=1)
+    plan = _plan(node, x, direction=1)
     if x.shape[-1] != plan.length + 2:
         raise ModelError(
             f"needs {plan.length + 2} numbers, two for each bin, along the last axis of its {x}."
         )
     output = node.output((*x.shape[:-1], plan.length), [x.dtype]).view
-    points = setting("points", plan.points)
-
-    def tangle(b: Builder, output: Pointer, input: Pointer, places: Pointer, twiddles: Pointer) -> None:
-        with plan.rows(b, (output, plan.length), (input, plan.length + 2)) as (signal, bins):
-            Complex(bins[0] + bins[2 * points], bins[0] - bins[2 * points]).shrunk(2).store(b, signal, 0)
-            with b.loop("k", (points >> 1) + 1, 1) as k:
-                low, high = Complex.load(b, "x", bins, k), Complex.load(b, "y", bins, points - k)
-                low, high = fourier.tangled(b, low, high, Complex.load(b, "turn", twiddles, k - 1))
-                low.store(b, signal, b.let("place", places[k].to(INDEX)))
-                high.store(b, signal, b.let("place", places[points - k].to(INDEX)))
-
-    def divide(b: Builder, data: Pointer) -> None:
-        with b.loop("i", setting("count", output.size)) as i:
-            b.store(data + i, data[i] / setting("length", plan.length, FLOAT32))
-
-    inputs = {"input": x.view, "places": plan.places, "twiddles": plan.mirror_twiddles}
-    steps = [Routine("irfft_tangle", tangle, inputs, {"output": output}), *plan.passes(output)]
-    return (
-        [*steps, Routine("irfft_divide", divide, {}, {}, {"data": output})] if x.dtype is FLOAT32 else steps
-    )
+    return plan.inverse(x.view, output)
 
 
-class _Plan:
-    """The tables and the complex passes for one length. `direction` is the sign of the exponent."""
-
-    def __init__(self, node: Node, x: Value, direction: int) -> None:
-        options = FlexOptions(node, "T", "fft_length")
-        check_element_type(node, options, x)
-        self.length = options.integer("fft_length", 4, MAX_FFT_LENGTH)
-        self.points = points = self.length // 2
-        radices = fourier.radices(points)
-        if self.length % 2 or radices is None:
-            raise UnsupportedError(
-                f"has an fft_length of {self.length}, on which TFLM crashes. "
-                "Use an even one with no prime factor above 5."
-            )
-        self._radices = radices
-        self._rows = setting("rows", math.prod(x.shape[:-1]))
-        self._circle = fourier.unit_circle(
-            (direction * 2 * math.pi * i / points for i in range(points)), x.dtype
+def _plan(node: Node, x: Value, direction: int) -> RealFft:
+    options = FlexOptions(node, "T", "fft_length")
+    check_element_type(node, options, x)
+    length = options.integer("fft_length", 4, MAX_LENGTH)
+    if length % 2 or fourier.radices(length // 2) is None:
+        raise UnsupportedError(
+            f"has an fft_length of {length}, on which TFLM crashes. "
+            "Use an even one with no prime factor above 5."
         )
-        self.places = View.of("places", fourier.places(radices).astype(np.uint16))
-        angles = (direction * math.pi * (k / points + 0.5) for k in range(1, points // 2 + 1))
-        self.mirror_twiddles = View.of("mirror_twiddles", fourier.unit_circle(angles, x.dtype))
-
-    @contextmanager
-    def rows(self, b: Builder, *arrays: tuple[Pointer, int]) -> Iterator[list[Pointer]]:
-        """Given arrays and the length of their rows, gives each row."""
-        with b.loop("row", self._rows) as row:
-            yield [
-                b.point(f"{array.memory.name}_row", array + row * setting("row_length", length))
-                for array, length in arrays
-            ]
-
-    def passes(self, data: View) -> Block:
-        largest = max(self._radices)  # no pass goes further round than (radix - 1) / radix
-        twiddles = View.of("twiddles", self._circle[: self.points * (largest - 1) // largest])
-        return [
-            self._pass(data, twiddles, radix, math.prod(self._radices[index + 1 :]))
-            for index, radix in reversed(list(enumerate(self._radices)))
-        ]
-
-    def _pass(self, view: View, twiddles: View, radix: int, done: int) -> Routine:
-        """Joins `radix` transforms of `done` points each into one, for each such group."""
-        count, roots = self.points // (radix * done), self._circle[:: self.points // radix]
-        span, groups = setting("span", done), setting("groups", count)
-
-        def along_spans(b: Builder, row: Pointer, twiddles: Pointer, lanes: int) -> None:
-            with b.loop("k", span, step=lanes) as k:
-                turns = [turn(b, twiddles, j, k, lanes) for j in range(1, radix)]
-                with b.loop("group", groups) as group:
-                    at = b.point("at", row + 2 * (group * radix * span + k))
-                    x = [Complex.load(b, f"x{j}", at, j * span, lanes) for j in range(radix)]
-                    for j, point in enumerate(fourier.butterfly(b, x, turns, roots)):
-                        point.store(b, at, j * span)
-
-        def across_groups(b: Builder, row: Pointer, twiddles: Pointer, lanes: int) -> None:
-            """For spans shorter than a vector: sort the points of several groups by their role, and back."""
-            turns = [turn(b, twiddles, j, 0, lanes) for j in range(1, radix)]
-            roles = np.arange(radix * lanes).reshape(-1, radix, done).swapaxes(0, 1).reshape(radix, lanes)
-            with b.loop("start", self.points, step=radix * lanes) as start:
-                block = Complex.load(b, "block", row, start, radix * lanes)
-                y = fourier.butterfly(b, [block.picked(role) for role in roles], turns, roots)
-                while len(y) > 1:
-                    y = list(map(Complex.followed_by, y[::2], y[1::2]))
-                y[0].picked(np.argsort(roles, axis=None)).store(b, row, start)
-
-        def turn(b: Builder, twiddles: Pointer, j: int, k: Expr | int, lanes: int) -> Complex:
-            if lanes == 1:
-                return Complex.load(b, f"turn{j}", twiddles, j * k * groups)
-            adjacent = self._circle[j * count * (np.arange(max(done, lanes)) % done)]
-            return Complex.load(b, f"turn{j}", table("turns", adjacent), k, lanes)
-
-        def body(b: Builder, data: Pointer, twiddles: Pointer, lanes: int = 1) -> None:
-            with self.rows(b, (data, view.shape[-1])) as (row,):
-                (along_spans if lanes <= done else across_groups)(b, row, twiddles, lanes)
-
-        return self.in_place(f"fft_radix{radix}", body, view, twiddles)
-
-    def in_place(self, name: str, body: Callable[..., None], data: View, twiddles: View) -> Routine:
-        lanes = max(self.points // 4, 1) if self.points.bit_count() == 1 else 1
-        return Routine(name, body, {"twiddles": twiddles}, {}, {"data": data}, max_lanes=lanes)
+    return RealFft(length, math.prod(x.shape[:-1]), x.dtype, direction)
 
 
 def fft_auto_scale(node: Node) -> Block:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from midge.dtypes import FLOAT32, FLOAT64, INT4, INT8, INT16, INT32, INT64, UINT8, Array, DType
-from midge.errors import ModelError
+from midge.dtypes import FLOAT32, FLOAT64, INT2, INT4, INT8, INT16, INT32, INT64, UINT8, Array, DType
+from midge.errors import ModelError, UnsupportedError
 from midge.fixedpoint.formulas import ChannelReader, Clamp, Epilogue, Requantize
 from midge.ir import Expr, clamp, select, setting
 from midge.ops.activation import quantized_activation, real_activation, requantize_to
-from midge.ops.hybrid import hybrid
+from midge.ops.blockwise import BlockScales
+from midge.ops.hybrid import hybrid, hybrid_by_blocks
 from midge.ops.node import Node, Value
 from midge.steps import Block, Contract, Slide, View, Window, copy
 
 # By the type of the input.
-_WEIGHT_TYPES = {FLOAT32: [FLOAT32, INT8], INT8: [INT8, INT4], INT16: [INT8, INT4], UINT8: [UINT8]}
+_SIGNED = [INT8, INT4, INT2]
+_WEIGHT_TYPES = {FLOAT32: [FLOAT32, *_SIGNED], INT8: _SIGNED, INT16: _SIGNED, UINT8: [UINT8]}
 _BIAS_TYPES = {FLOAT32: [FLOAT32], INT8: [INT32], INT16: [INT16, INT32, INT64], UINT8: [INT32]}
 
 CONVERT_TO_INT8 = "Convert again to int8, with a representative dataset."
@@ -46,8 +48,10 @@ def operands(node: Node, rank: int | None, input_index: int = 0) -> tuple[Value,
     if weights.view.size == 0:
         raise ModelError(f"has empty {weights}.")
     note_legacy_uint8(node, x)
-    if x.dtype is FLOAT32 and weights.dtype is INT8:
-        node.tflm("refuses", "is hybrid: it has float input and int8 weights.", CONVERT_TO_INT8)
+    if x.dtype is FLOAT32 and weights.dtype is not FLOAT32:
+        node.tflm("refuses", f"is hybrid: it has float input and {weights.dtype} weights.", CONVERT_TO_INT8)
+    elif weights.dtype is INT2:
+        node.tflm("refuses", "has int2 weights.", "Convert again with int8 weights.")
     elif x.dtype is INT16 and weights.dtype is INT4:
         refuses_int4(node, "with int16 input")
     if weights.tensor.is_sparse:
@@ -116,6 +120,9 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
         step = Contract(*views, FLOAT32, real_activation(node, output))
         if weights.dtype is FLOAT32:
             return split(step)
+        if weights.tensor.blocks and node.op.kind == "FULLY_CONNECTED":
+            return hybrid_by_blocks(step, BlockScales.of(node, weights))
+        require_symmetric(weights)
         scales = _weight_scales(layer)
         return hybrid(step, scales, _quantizes_asymmetrically(node, layer, scales), layer.is_dense, split)
 
@@ -129,6 +136,14 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
         step.input_zero_point, step.epilogue = 0, replace(step.epilogue, zero_point=0)
     _normalise(step)
     return split(step)
+
+
+def require_symmetric(weights: Value) -> None:
+    """For a hybrid layer, whose zero point LiteRT would ignore."""
+    if any(weights.quantization.zero_points):
+        raise UnsupportedError(
+            f"is hybrid, and has a zero point for its {weights}. Quantize it symmetrically."
+        )
 
 
 def product_of_scales(node: Node, first: float, second: float) -> float:

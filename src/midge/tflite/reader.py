@@ -4,17 +4,26 @@ import math
 import os
 import struct
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tflite
 
 from midge import limits
-from midge.dtypes import BOOL, INT4, TENSOR_TYPES, Array, DType, Shape, opaque
+from midge.dtypes import BOOL, TENSOR_TYPES, Array, DType, Shape, opaque
 from midge.errors import ModelError, UnsupportedError
-from midge.graph import Graph, Op, Quantization, Signature, Subgraph, Tensor, check_shape, describe_tensor
-from midge.tflite import c_array, schema
+from midge.graph import (
+    Blocks,
+    Graph,
+    Op,
+    Quantization,
+    Signature,
+    Subgraph,
+    Tensor,
+    check_shape,
+    describe_tensor,
+)
+from midge.tflite import c_array, newer, packing, schema
 from midge.tflite.compression_metadata import Listed, insert_decodes, listed_tensors
 from midge.tflite.sparsity import Level, Sparsity
 
@@ -23,8 +32,7 @@ _BAD_OFFSET = (struct.error, IndexError, OverflowError, TypeError, ValueError)
 
 _BYTES_AN_ENTRY = 64  # of names and options, which an honest file may share a few times over
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
-_SCALE_LAYOUTS = {2: "blockwise", 3: "multi-axis"}
-_WIDE_CODE, _EXTERNAL_BUFFER = 3, 10  # slots of an operator code, and of a tensor
+_WIDE_CODE = newer.Field(3, "int32")  # of an operator code
 
 
 def read_file(path: str | os.PathLike[str]) -> Graph:
@@ -32,13 +40,15 @@ def read_file(path: str | os.PathLike[str]) -> Graph:
 
 
 def read_content(path: str | os.PathLike[str]) -> bytes:
+    """The path of C source may end in `:NAME`, to pick one of its arrays."""
+    file_path, array = c_array.split_path(path)
     try:
-        with Path(path).open("rb") as file:
+        with file_path.open("rb") as file:
             # The header first, so that a wrong file is refused at once whatever its size.
             header, size = file.read(8), os.fstat(file.fileno()).st_size
-            if header[4:] != schema.FILE_IDENTIFIER and Path(path).suffix.lower() in c_array.SUFFIXES:
+            if header[4:] != schema.FILE_IDENTIFIER and file_path.suffix.lower() in c_array.SUFFIXES:
                 file.seek(0)
-                return c_array.read_c_array(file, size, str(path))
+                return c_array.read_c_array(file, size, str(file_path), array)
             _check_header(header, size, str(path))
             content = header + file.read()
     except OSError as error:
@@ -92,7 +102,7 @@ class _Reader:
     def _opcode(self, table: Any) -> tuple[str, int]:
         # Old writers fill in only the one-byte field, and some new ones only the four-byte field.
         # The generated accessor ignores small values of the latter, so read it directly.
-        kind = schema.OPERATORS.name(max(_newer_field(table, _WIDE_CODE), table.DeprecatedBuiltinCode()))
+        kind = schema.OPERATORS.name(max(newer.number(table._tab, _WIDE_CODE), table.DeprecatedBuiltinCode()))
         if kind == "CUSTOM":
             kind = schema.CUSTOM_PREFIX + repr(self._text(table.CustomCode()))[1:-1]
         return kind, table.Version()
@@ -109,6 +119,8 @@ class _Reader:
     def _subgraph(self, table: Any, compressed: Mapping[int, Listed]) -> Subgraph:
         entries = self._tables(table, "Tensors")
         tensors = [self._tensor(entry, index, index in compressed) for index, entry in enumerate(entries)]
+        for tensor, entry in zip(tensors, entries, strict=True):
+            tensor.blocks = self._blocks(entry.Quantization(), tensor, tensors)
         ops = [
             self._op(entry, index, tensors) for index, entry in enumerate(self._tables(table, "Operators"))
         ]
@@ -125,7 +137,7 @@ class _Reader:
         dtype = TENSOR_TYPES.get(type_name) or opaque(type_name)
         shape = tuple(self._numbers(table, "Shape"))
         check_shape(shape, dtype, label)
-        if _newer_field(table, _EXTERNAL_BUFFER):
+        if newer.number(table._tab, newer.FIELDS["Tensor"]["ExternalBuffer"]):
             raise UnsupportedError(
                 f"{label} has its data in another file. Convert it with the weights inside."
             )
@@ -149,6 +161,7 @@ class _Reader:
             bool(table.IsVariable()),
             tuple(self._numbers(table, "ShapeSignature")) or None,
             sparsity is not None,
+            bool(stored.size) and not self._model.Buffers(table.Buffer()).DataLength(),
         )
 
     def _densified(self, table: Any, stored: Array, dtype: DType, shape: Shape, label: str) -> Array:
@@ -188,8 +201,6 @@ class _Reader:
         return np.empty(0, np.uint8)
 
     def _quantization(self, table: Any, label: str) -> Quantization | None:
-        if table is not None and (layout := _SCALE_LAYOUTS.get(table.DetailsType())):
-            raise UnsupportedError(f"{label} has {layout} scales. Quantize it per tensor or per channel.")
         if table is None or not table.ScaleLength():
             return None
         scales, zero_points = table.ScaleAsNumpy(), self._numbers(table, "ZeroPoint") or [0]
@@ -199,6 +210,30 @@ class _Reader:
         if len(zero_points) not in (1, len(scales)):
             raise ModelError(f"{label} has {len(scales)} scales but {len(zero_points)} zero points.")
         return Quantization(scales, zero_points, table.QuantizedDimension())
+
+    def _blocks(self, table: Any, tensor: Tensor, tensors: list[Tensor]) -> Blocks | None:
+        layout = table and schema.SCALE_LAYOUTS.name(table.DetailsType())
+        if layout == "MultiAxisQuantization":
+            raise UnsupportedError(f"{tensor} has multi-axis scales. Quantize it per tensor or per channel.")
+        if layout != "BlockwiseQuantization" or (details := table.Details()) is None:
+            return None
+        fields = newer.FIELDS[layout]
+
+        def constant(index: int, role: str) -> Array:
+            if (data := _pick(tensors, index, f"{tensor} has its {role} in tensor").data) is None:
+                raise ModelError(f"{tensor} has {role} that are not constant. The file is damaged.")
+            return np.asarray(data)
+
+        scales, zero_points, size = (
+            newer.number(details, fields[name]) for name in ("Scales", "ZeroPoints", "BlockSize")
+        )
+        shape = newer.vector(details, fields["BlockShape"])
+        self._spend(shape.size)
+        return Blocks(
+            tuple(shape.tolist()) or (*[1] * (tensor.rank - 1), size),
+            constant(scales, "scales"),
+            None if zero_points == -1 else constant(zero_points, "zero points"),
+        )
 
     def _op(self, table: Any, index: int, tensors: list[Tensor]) -> Op:
         kind, version = _pick(self._opcodes, table.OpcodeIndex(), f"op {index} has opcode")
@@ -213,14 +248,24 @@ class _Reader:
         return Op(kind, inputs, outputs, self._options(table, kind), custom, version)
 
     def _options(self, op: Any, kind: str) -> dict[str, Any]:
-        name, union = schema.options_table(kind), op.BuiltinOptions()
-        if name is None or union is None or schema.OPTIONS_TABLES.name(op.BuiltinOptionsType()) != name:
+        name = schema.options_table(kind)
+        holder, tables = schema.options_union(name)
+        union = getattr(op, holder)()
+        if name is None or union is None or tables.name(getattr(op, f"{holder}Type")()) != name:
             return {}
         table = getattr(tflite, name)()
         table.Init(union.Bytes, union.Pos)
         options: dict[str, Any] = {}
+        if kind == "FULLY_CONNECTED" and newer.vector(union, newer.FIELDS[name]["QuantSpec"]).size:
+            raise UnsupportedError(
+                "a FULLY_CONNECTED has a quant_spec, as for 4-bit inputs. Quantize it with 8-bit inputs."
+            )
         for field, accessor in schema.options_fields(name).items():
-            if hasattr(table, f"{accessor}AsNumpy"):
+            if field in schema.BYTES_FIELDS:
+                length = getattr(table, f"{accessor}Length")()
+                self._spend(length // 4)
+                options[field] = getattr(table, f"{accessor}AsNumpy")().tobytes() if length else b""
+            elif hasattr(table, f"{accessor}AsNumpy"):
                 options[field] = tuple(self._numbers(table, accessor))
             elif field in schema.ENUM_FIELDS:
                 options[field] = schema.ENUM_FIELDS[field].name(getattr(table, accessor)())
@@ -263,23 +308,17 @@ class _Reader:
 
 def _elements(stored: Array, dtype: DType, shape: Shape, label: str) -> Array:
     count = math.prod(shape)
-    needed = (count + 1) // 2 if dtype is INT4 else count * dtype.size
+    needed = packing.stored_bytes(count, dtype)
     if stored.size < needed:
         raise ModelError(
             f"{label} is {dtype}{list(shape)} and needs {needed} bytes, but its buffer has {stored.size}. "
             "The file is damaged, or its weights are compressed."
         )
     stored = stored[:needed]
-    if dtype is INT4:  # two to a byte, low half first
-        return (np.stack([stored << 4, stored], axis=1).view(np.int8) >> 4).ravel()[:count].reshape(shape)
+    if dtype.is_packed:
+        return packing.unpack(stored, dtype)[:count].reshape(shape)
     elements = stored != 0 if dtype is BOOL else stored.view(dtype.numpy)
     return np.require(elements, requirements="A").reshape(shape)
-
-
-def _newer_field(table: Any, slot: int) -> int:
-    """An int32 that the generated accessors lack or misread."""
-    offset = table._tab.Offset(4 + 2 * slot)
-    return struct.unpack_from("<i", table._tab.Bytes, table._tab.Pos + offset)[0] if offset else 0
 
 
 def _pick(items: Sequence[Any], index: int, subject: str) -> Any:

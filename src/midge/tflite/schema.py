@@ -5,6 +5,8 @@ from functools import cache
 
 import tflite
 
+from midge.tflite import newer
+
 FILE_IDENTIFIER = b"TFL3"
 VERSION = 3
 CUSTOM_PREFIX = "CUSTOM:"
@@ -17,7 +19,7 @@ class Enum:
         self._label = generated.__name__
         self.numbers: dict[str, int] = {
             name: number for name, number in vars(generated).items() if not name.startswith("_")
-        }
+        } | newer.ENUM_MEMBERS.get(self._label, {})
         self._names = {number: name for name, number in self.numbers.items()}
 
     def name(self, number: int) -> str:
@@ -27,6 +29,8 @@ class Enum:
 OPERATORS = Enum(tflite.BuiltinOperator)
 TENSOR_TYPES = Enum(tflite.TensorType)
 OPTIONS_TABLES = Enum(tflite.BuiltinOptions)
+SECOND_OPTIONS_TABLES = Enum(tflite.BuiltinOptions2)  # a union holds at most 127, so there is another
+SCALE_LAYOUTS = Enum(tflite.QuantizationDetails)
 
 # Options that a Graph holds by name.
 ENUM_FIELDS = {
@@ -36,6 +40,7 @@ ENUM_FIELDS = {
     "quantized_bias_type": TENSOR_TYPES,
     "output_type": TENSOR_TYPES,
 }
+BYTES_FIELDS = {"composite_attributes"}  # every other vector holds int32
 
 _SHARED_TABLES = {
     "Pool2DOptions": ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
@@ -43,6 +48,7 @@ _SHARED_TABLES = {
     "MaximumMinimumOptions": ("MAXIMUM", "MINIMUM"),
     "L2NormOptions": ("L2_NORMALIZATION",),
     "BatchMatMulOptions": ("BATCH_MATMUL",),
+    "StableHLOCompositeOptions": ("STABLEHLO_COMPOSITE",),
 }
 
 
@@ -54,6 +60,13 @@ def options_table(kind: str) -> str | None:
             return table
     spelling = kind.replace("_", "").lower() + "options"
     return next((table for table in OPTIONS_TABLES.numbers if table.lower() == spelling), None)
+
+
+def options_union(table: str | None) -> tuple[str, Enum]:
+    """The field of an op that holds such a table, and the numbers of that field's tables."""
+    if table in SECOND_OPTIONS_TABLES.numbers:
+        return "BuiltinOptions2", SECOND_OPTIONS_TABLES
+    return "BuiltinOptions", OPTIONS_TABLES
 
 
 @cache

@@ -1,16 +1,16 @@
 """Turns a Graph into the bytes of a .tflite file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
 import tflite
 
-from midge.dtypes import INT4, Array
+from midge.dtypes import Array, DType, dtype_of
 from midge.errors import ModelError
-from midge.graph import Graph, Op, Quantization, Signature, Subgraph, Tensor
-from midge.tflite import schema
+from midge.graph import Blocks, Graph, Op, Quantization, Signature, Subgraph, Tensor
+from midge.tflite import newer, packing, schema
 
 _BUFFER_ALIGNMENT = 16  # TFLM uses constants where they lie
 _LAST_ONE_BYTE_OPCODE = 127
@@ -18,6 +18,16 @@ _LAST_ONE_BYTE_OPCODE = 127
 
 def write_bytes(graph: Graph) -> bytes:
     return _Writer().model(graph)
+
+
+def _missing_block_tensors(subgraph: Subgraph) -> list[Tensor]:
+    """A file keeps blockwise scales and zero points in tensors, which a graph that was read still has."""
+    blocks = [tensor.blocks for tensor in subgraph.tensors if tensor.blocks]
+    arrays = {id(a): a for each in blocks for a in (each.scales, each.zero_points) if a is not None}
+    for tensor in subgraph.tensors:
+        arrays.pop(id(tensor.data), None)
+    numbered = enumerate(arrays.values(), len(subgraph.tensors))
+    return [Tensor(index, "", dtype_of(data), data.shape, data=data) for index, data in numbered]
 
 
 class _Writer:
@@ -40,31 +50,33 @@ class _Writer:
         return bytes(self._builder.Output())
 
     def _subgraph(self, subgraph: Subgraph) -> int:
+        tensors = [*subgraph.tensors, *_missing_block_tensors(subgraph)]
+        holders = {id(tensor.data): index for index, tensor in enumerate(tensors) if tensor.data is not None}
         return self._table(
             "SubGraph",
-            Tensors=self._tables(map(self._tensor, subgraph.tensors)),
+            Tensors=self._tables(self._tensor(tensor, holders) for tensor in tensors),
             Inputs=self._indices(subgraph.inputs),
             Outputs=self._indices(subgraph.outputs),
             Operators=self._tables(map(self._op, subgraph.ops)),
             Name=subgraph.name,
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
+    def _tensor(self, tensor: Tensor, holders: Mapping[int, int]) -> int:
+        """`holders` has the index of each constant, by the identity of its array."""
+        quantization = tensor.quantization and self._quantization(tensor.quantization)
         return self._table(
             "Tensor",
             Shape=tensor.shape,
             Type=schema.TENSOR_TYPES.numbers[tensor.dtype.name.upper()],
-            Buffer=0 if tensor.data is None else self._buffer(tensor.data, packed=tensor.dtype is INT4),
+            Buffer=0 if tensor.data is None else self._buffer(tensor.data, tensor.dtype),
             Name=tensor.name,
-            Quantization=tensor.quantization and self._quantization(tensor.quantization),
+            Quantization=self._blocks(tensor.blocks, holders) if tensor.blocks else quantization,
             IsVariable=tensor.is_variable,
             ShapeSignature=tensor.shape_signature,
         )
 
-    def _buffer(self, data: Array, packed: bool) -> int:
-        if packed:
-            halves = np.pad(data.ravel(), (0, data.size % 2)).view(np.uint8)
-            data = halves[0::2] & 0xF | halves[1::2] << 4
+    def _buffer(self, data: Array, dtype: DType) -> int:
+        data = packing.pack(data, dtype) if dtype.is_packed else data
         self._builder.Prep(_BUFFER_ALIGNMENT, data.nbytes)
         self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(data.tobytes())))
         return len(self._buffers) - 1
@@ -77,15 +89,30 @@ class _Writer:
             QuantizedDimension=quantization.axis,
         )
 
+    def _blocks(self, blocks: Blocks, holders: Mapping[int, int]) -> int:
+        fields = {
+            "Scales": holders[id(blocks.scales)],
+            "ZeroPoints": -1 if blocks.zero_points is None else holders[id(blocks.zero_points)],
+        }
+        if set(blocks.shape[:-1]) <= {1}:  # the older form, which more runtimes take
+            fields["BlockSize"] = blocks.shape[-1]
+        else:
+            fields["BlockShape"] = self._inline(blocks.shape)
+        return self._table(
+            "QuantizationParameters",
+            DetailsType=schema.SCALE_LAYOUTS.numbers["BlockwiseQuantization"],
+            Details=newer.write_table(self._builder, "BlockwiseQuantization", fields),
+        )
+
     def _op(self, op: Op) -> int:
         table = schema.options_table(op.kind)
+        holder, tables = schema.options_union(table)
         return self._table(
             "Operator",
             OpcodeIndex=self._opcodes.setdefault((op.kind, op.version), len(self._opcodes)),
             Inputs=self._indices(op.inputs),
             Outputs=self._indices(op.outputs),
-            BuiltinOptionsType=table and schema.OPTIONS_TABLES.numbers[table],
-            BuiltinOptions=self._options(op, table),
+            **{f"{holder}Type": table and tables.numbers[table], holder: self._options(op, table)},
             CustomOptions=np.frombuffer(op.custom_options, np.uint8) if op.custom_options else None,
         )
 
@@ -148,6 +175,8 @@ class _Writer:
     def _inline(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._builder.CreateString(value)
+        if isinstance(value, bytes):
+            return self._builder.CreateByteVector(value)
         if isinstance(value, list | tuple):
             value = np.array(value, np.int32)
         return self._builder.CreateNumpyVector(value) if isinstance(value, np.ndarray) else value
