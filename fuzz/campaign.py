@@ -1,6 +1,8 @@
 """Tries a range of seeds, each in a capped process, and keeps the tally."""
 
+import os
 import re
+import tempfile
 from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +15,7 @@ from fuzz.comparison import Fault
 from fuzz.isolation import Died, Isolated
 from fuzz.trial import LIMITS, Trial
 from tests.support import oracles
+from tests.support.engines import reference
 
 _EXPORTS_A_BUILD = 50
 
@@ -24,11 +27,12 @@ class Campaign:
         self.counts, self.faults = Counter(), defaultdict(list)
 
     def run(self, numbers):
-        seeds.converted(), grafting.stock()  # once, before any fork
+        for load in (seeds.converted, grafting.stock, oracles.tflm_runtime, oracles.litert_module):
+            load()  # once, before any fork
         exported = []
         with (
             closing(Isolated(self._try, self._seconds)) as worker,
-            closing(Isolated(_on_tflm, 2, is_quiet=True)) as wheel,
+            closing(Isolated(_ask, 4, is_quiet=True)) as runtime,
         ):
             for seed in numbers:
                 try:
@@ -39,7 +43,8 @@ class Campaign:
                 for fault in trial.faults:
                     self._record(seed, fault)
                 if trial.for_tflm:
-                    self._ask(wheel, trial)
+                    self._ask_tflm(runtime, trial)
+                self._ask_the_mathematics(runtime, trial)
                 exported += [trial] if trial.c else []
                 if len(exported) == _EXPORTS_A_BUILD:
                     self._build(exported)
@@ -51,18 +56,36 @@ class Campaign:
         self._attempt(trial := Trial(seed))
         return trial
 
-    def _ask(self, wheel, trial):
-        model, runs = trial.for_tflm, trial.runs[: len(trial.expected)]
-        oracles.tflm_runtime()  # imported once, before any fork
-        try:
-            results = wheel(model, runs)
-        except Died as death:
-            results = str(death)
-        if isinstance(results, str):
-            self.counts["TFLM: failed, with no finding to say so"] += 1
-            self._report(trial.seed, f"note: TFLM {results}")
+    def _ask_tflm(self, runtime, trial):
+        results = _answer(runtime, oracles.tflm, trial.for_tflm, trial.runs[: len(trial.expected)])
+        fails = isinstance(results, str)
+        if trial.verdicts and fails:
+            self.counts["TFLM: refused, as a finding says"] += 1
+        elif trial.verdicts:
+            self._record(trial.seed, f"TFLM runs what it is said to refuse: {trial.verdicts['refuses']}")
+        elif fails:
+            kinds = " ".join(sorted({op.kind for op in trial.main.ops}))
+            self._record(trial.seed, f"TFLM {results}, with no finding, on {kinds}")
         else:
             self._judge("TFLM", trial, results)
+
+    def _ask_the_mathematics(self, runtime, trial):
+        """LiteRT runs each twin. Where it cannot, midge's own float ops do, which other trials judge."""
+        for question in trial.questions:
+            answers, judge = [question.inputs], "NumPy"
+            if question.twin:
+                answers, judge = _answer(runtime, oracles.litert, question.twin, answers), "LiteRT"
+            if isinstance(answers, str):
+                answers, judge = _answer(runtime, reference, question.twin, [question.inputs]), "midge"
+            if isinstance(answers, str):
+                self.counts["mathematics: ops with no judge"] += 1
+                continue
+            try:
+                question.check(answers[0])
+                self.counts[f"mathematics: ops judged by {judge}"] += 1
+            except Fault as fault:
+                return self._record(trial.seed, f"mathematics: {fault}")
+        return None
 
     def _build(self, trials):
         for trial, results in zip(trials, sanitized.run_all([each.c for each in trials]), strict=True):
@@ -84,11 +107,22 @@ class Campaign:
         self._report(seed, fault)
 
 
-def _on_tflm(model, runs):
+def _answer(runtime, judge, model, runs):
+    """The outputs of each run, or else what went wrong."""
     try:
-        return oracles.tflm(model, runs)
-    except Exception as error:
-        return f"raised {error}"
+        return runtime(judge, model, runs)
+    except Died as death:
+        return str(death)
+
+
+def _ask(judge, model, runs):
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        os.dup2(log.fileno(), 2)  # where TFLM gives its reason
+        try:
+            return judge(model, runs)
+        except Exception as error:
+            log.seek(0)
+            return f"raised '{(log.readline().strip() or str(error)).rpartition('/')[2][:120]}'"
 
 
 def command(attempt, file_of, default_count):

@@ -10,13 +10,14 @@ from functools import cache
 
 import numpy as np
 
-from fuzz import mutations, seeds
+from fuzz import mutations, requantizing, seeds
 from midge import GraphBuilder, ModelError, Quantization
 from midge.graph import Graph, Subgraph
 from midge.ops import prepare
 from midge.tflite import read_bytes, write_bytes
 from tests.support import layers, networks
 from tests.support.networks import pick
+from tests.support.op_by_op import fed as _fed
 
 _EXTENTS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 65]
 _MOST_ELEMENTS = 5000
@@ -25,12 +26,14 @@ _TRIES = 8
 
 @cache
 def stock():
-    """The ops that stand alone, by kind, and the models of those that need subgraphs or handles."""
+    """The ops that stand alone, by kind, and the models of those that need subgraphs, handles or complex numbers."""
     ops, models = defaultdict(list), []
     for case, model in seeds.cases():
         graph = read_bytes(model)
         main = graph.subgraphs[0]
-        if len(graph.subgraphs) > 1 or any(tensor.dtype.name == "resource" for tensor in main.tensors):
+        if len(graph.subgraphs) > 1 or any(
+            tensor.dtype.name in ("resource", "complex64") for tensor in main.tensors
+        ):
             models += [(model, case.runs(model))]
         else:
             for op in main.ops:
@@ -38,7 +41,7 @@ def stock():
     return ops, models
 
 
-def random_model(rng):
+def random_model(rng, varies_parameters=False):
     """And two sets of inputs. Most have only what TFLM is expected to get right."""
     (ops, models), start, given = stock(), rng.random(), [[], []]
     if start < 0.06:
@@ -47,7 +50,7 @@ def random_model(rng):
     else:
         graph = _layers(rng) if start < 0.3 else Graph([Subgraph()])
     main, suits_tflm = graph.subgraphs[0], rng.random() < 0.8
-    growth = _Growth(rng, main, suits_tflm)
+    growth = _Growth(rng, main, suits_tflm, varies_parameters)
     wanted = len(main.ops) + rng.integers(1, 3 if main.ops else 5)
     while len(main.ops) < wanted:
         growth.graft(ops[pick(rng, sorted(ops))])
@@ -62,8 +65,9 @@ def _layers(rng):
 
 
 class _Growth:
-    def __init__(self, rng, main, suits_tflm):
+    def __init__(self, rng, main, suits_tflm, varies_parameters):
         self._rng, self._main, self._suits_tflm = rng, main, suits_tflm
+        self._varies_parameters = varies_parameters
         self._pool = [tensor for tensor in main.outputs if tensor.data is None]
 
     def graft(self, originals):
@@ -75,6 +79,8 @@ class _Growth:
             op = self._variant(
                 pick(rng, fitting if chains else originals), chains, 1 - attempt / (_TRIES - 1)
             )
+            for _ in range(pick(rng, [0, 1, 1, 1, 2, 3]) if self._varies_parameters else 0):
+                op = requantizing.varied(rng, op, self._main.tensors.__contains__)
             if self._is_sound(op):
                 return self._add(op)
         return None
@@ -128,7 +134,8 @@ class _Growth:
             if all(tensor.size <= _MOST_ELEMENTS for tensor in alone.inputs):
                 findings = prepare(Graph([alone], is_resized=True)).findings
                 is_small = all(tensor.size <= _MOST_ELEMENTS for tensor in op.outputs)
-                return is_small and not (self._suits_tflm and any(finding.origin for finding in findings))
+                has_finding = any(finding.origin and not finding.build for finding in findings)
+                return is_small and not (self._suits_tflm and has_finding)
         return False
 
     def _add(self, op):
@@ -143,10 +150,6 @@ class _Growth:
         main.outputs = [tensor for tensor in main.outputs if tensor not in hidden] + list(op.outputs)
         main.ops.append(op)
         self._pool += op.outputs
-
-
-def _fed(op):
-    return [each for each in dict.fromkeys(op.inputs) if each and each.data is None and not each.is_variable]
 
 
 def _redrawn(rng, tensor):

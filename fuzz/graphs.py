@@ -18,8 +18,7 @@ def attempt(trial):
         return
     trial.counts += [f"with {kind}" for kind in {origin.kind for origin in program.origins}]
     trial.counts += ["runs that end with an op's error"] * (len(trial.expected) < len(runs))
-    if trial.expected and not program.findings:
-        trial.for_tflm = model
+    trial.show_to_tflm(model, program)
     with trial.stage("native", may_refuse=False):
         trial.native(rng, model)
     if rng.random() < _C_SHARE:

@@ -40,7 +40,9 @@ class Trial:
     runs: list = field(default_factory=list)
     expected: list = field(default_factory=list)  # the reference engine's outputs, up to a run that fails
     c: sanitized.Job | None = None
-    for_tflm: bytes | None = None  # the model, if TFLM should get it right
+    for_tflm: bytes | None = None  # the model, if TFLM should either get it right or refuse it
+    verdicts: dict[str, str] = field(default_factory=dict)  # of the findings, each with one cause
+    questions: list = field(default_factory=list)  # for the mathematics to answer
 
     @contextmanager
     def stage(self, name, may_refuse=True):
@@ -66,6 +68,13 @@ class Trial:
     def reference(self, program, runs):
         self.expected = _outputs(program, None, ReferenceEngine(program), runs)
         self.main, self.runs = program.main, runs
+
+    def show_to_tflm(self, model, program):
+        stock = [finding for finding in program.findings if not finding.build]
+        self.verdicts = {each.verdict: f"{each.origin and each.origin.kind} {each.cause}" for each in stock}
+        self.counts.append("with a finding" if self.verdicts else "with no finding")
+        if self.expected and (not self.verdicts or "refuses" in self.verdicts):
+            self.for_tflm = model
 
     def native(self, rng, model):
         """In an arena that starts as noise, between guards that must survive."""

@@ -58,6 +58,15 @@ def plan(requests: Sequence[Request], alignment: int, effort: int = 0) -> Plan:
     return best
 
 
+def first_fit(
+    requests: Sequence[Request], alignment: int, order: Sequence[int], fixed: Mapping[int, int]
+) -> Plan | None:
+    """Around the blocks whose offsets are `fixed`. None if too many are alive at once."""
+    if _count_rivalries(requests) > _MOST_RIVALRIES:
+        return None
+    return _Packer(requests, alignment).place([block for block in order if block not in fixed], fixed)
+
+
 def _count_rivalries(requests: Sequence[Request]) -> int:
     """The pairs of blocks that are alive together."""
     lasts = sorted(request.last for request in requests)
@@ -83,8 +92,10 @@ class _Packer:
                 self._rivals[other].append((block, distance(other, block), distance(block, other)))
             alive.append(block)
 
-    def place(self, order: Sequence[int]) -> Plan:
-        offsets = [-1] * len(order)
+    def place(self, order: Sequence[int], fixed: Mapping[int, int] | None = None) -> Plan:
+        offsets = [-1] * len(self._sizes)
+        for block, offset in (fixed or {}).items():
+            offsets[block] = offset
         for block in order:
             barred = [
                 (offsets[rival] - below, offsets[rival] + above)

@@ -65,6 +65,7 @@ class Tensor:
     shape_signature: Shape | None = None
     is_sparse: bool = False  # in the file. `data` is dense.
     is_appended: bool = False  # the file holds `data` behind the flatbuffer. The writer puts it inside.
+    lacks_zero_point: bool = False  # the file has only the scale. The writer adds a 0.
     blocks: Blocks | None = field(default=None, repr=False)  # in place of `quantization`
 
     @property
@@ -97,6 +98,8 @@ class Op:
     options: dict[str, Any] = field(default_factory=dict)  # keyed by the schema's field names
     custom_options: bytes = b""
     version: int = 1
+    has_appended_options: bool = False  # as `Tensor.is_appended`
+    intermediates: Sequence[Tensor] = ()  # read, but never written
 
 
 @dataclass(eq=False)

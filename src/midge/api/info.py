@@ -92,10 +92,11 @@ class Finding:
     verdict: steps.Verdict  # TFLM "refuses" the model, "aborts", or is "wrong"
     cause: str  # a phrase that follows the op's name
     remedy: str
+    build: steps.Build | None = None  # "CMSIS-NN" or "esp-nn" if it holds only with those kernels
 
     @classmethod
     def _of(cls, finding: steps.Finding) -> Finding:
-        op, what = finding.origin, (finding.verdict, finding.cause, finding.remedy)
+        op, what = finding.origin, (finding.verdict, finding.cause, finding.remedy, finding.build)
         return cls(op.subgraph, op.index, op.kind, *what) if op else cls(None, None, None, *what)
 
     def __str__(self) -> str:

@@ -13,11 +13,11 @@ import numpy.typing as npt
 
 from midge.api.recipe import ModelSource, Recipe, content_of
 from midge.compat.session import Refusal, Session, copied, quantization_parameters, scalar_type, tensor_at
-from midge.compat.tflm_arena import least_arena_bytes
 from midge.compiler import Keep, compile_program
 from midge.errors import InputError, RunError
 from midge.graph import Tensor
 from midge.targets import device_target
+from midge.tflite.tflm_arena import head_bytes
 
 __all__ = ["Interpreter", "InterpreterConfig"]
 
@@ -56,7 +56,7 @@ class Interpreter:
         self._engine, self._description = self._session.engine, self._session.description
         self._main = self._graph.subgraphs[self._description.subgraph]
         self._has_run = False
-        if arena_size is not None and arena_size < (least := least_arena_bytes(self._main, preserves)):
+        if arena_size is not None and arena_size < (least := self._head_bytes()):
             raise RunError(
                 f"{self._graph.source}: TFLM would fail to allocate tensors. They alone take {least:,} "
                 f"bytes at once, and arena_size is {arena_size:,}. Raise it, or leave it out."
@@ -118,7 +118,7 @@ class Interpreter:
     def print_allocations(self) -> None:
         """On standard error, as TFLM does. The figures are those of `midge export`, and a floor for TFLM."""
         layout = compile_program(self._recipe.program(), device_target("c99"), Keep.OUTPUTS).layout
-        least = least_arena_bytes(self._main, self._recipe.preserve_tensors)
+        least = self._head_bytes()
         print(
             f"[midge] Arena allocation total {layout.arena_bytes} bytes",
             f"[midge] Arena allocation head {layout.scratch_bytes} bytes",
@@ -127,6 +127,9 @@ class Interpreter:
             sep="\n",
             file=sys.stderr,
         )
+
+    def _head_bytes(self) -> int:
+        return head_bytes(self._graph, self._description.subgraph, self._recipe.preserve_tensors)
 
     def _checked(self, index: int, tensors: Sequence[Tensor], role: str) -> int:
         if not isinstance(index, int | np.integer) or not 0 <= index < len(tensors):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from midge import limits
 from midge.compiler.banding import Banding
 from midge.compiler.calls import Calls
-from midge.compiler.ceiling import tflm_scratch_bytes
 from midge.compiler.layout import Keep, Layout, lay_out
 from midge.compiler.proof import prove
 from midge.errors import ModelError
@@ -25,6 +24,7 @@ from midge.passes import (
 from midge.steps import Computation, Program, Step, walk
 from midge.steps.foreign import Host
 from midge.targets import Goal, Target
+from midge.tflite.tflm_arena import head_bytes
 
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
 _MOST_TRIES = 4
@@ -97,7 +97,7 @@ def _plan(program: Program, target: Target, keep: Keep) -> _Plan:
     }
     plan = _Plan(lay_out(program, choices, keep, target), choices)
     if target.is_device and keep is Keep.OUTPUTS and target.goal is not Goal.SPEED:
-        return _within(tflm_scratch_bytes(program), plan, target)
+        return _within(head_bytes(program.graph, program.main_index), plan, target)
     return plan
 
 

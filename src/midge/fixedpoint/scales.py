@@ -11,6 +11,10 @@ from midge.dtypes import Array
 from midge.errors import ModelError
 
 
+class FactorError(ModelError):
+    """Whoever knows the op adds which scale is to blame."""
+
+
 @dataclass(frozen=True, eq=False)
 class Multiplier:
     """A real factor, or one for each channel, as `mantissa * 2**(shift - 31)`."""
@@ -27,10 +31,9 @@ class Multiplier:
         carried = mantissa == 2**31
         mantissa, shift = np.where(carried, 2**30, mantissa), shift + carried
         if not np.isfinite(factors).all() or (shift > max_shift).any():
-            raise ModelError(
+            raise FactorError(
                 f"has scales that call for a factor of {np.abs(factors).max():.3g}, and TFLM's arithmetic "
-                f"holds only those under {2.0**max_shift:.3g}. Its output scale is too small: "
-                "quantize again with more representative data."
+                f"holds only those under {2.0**max_shift:.3g}."
             )
         kept = shift >= -31
         return cls((mantissa * kept).astype(np.int32), (shift * kept).astype(np.int8), rounds_once)

@@ -9,7 +9,6 @@ from midge.fixedpoint.formulas import Clamp, Requantize
 from midge.fixedpoint.scales import Multiplier, round_half_away
 from midge.ops.node import Node, Value
 
-# TFLM treats the schema's other activations, TANH and SIGN_BIT, as none.
 _RANGES = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 
 
@@ -39,4 +38,8 @@ def requantize_to(node: Node, output: Value, multiplier: Multiplier) -> Requanti
 
 
 def fused_range(node: Node) -> tuple[float, float]:
-    return _RANGES.get(node.option("fused_activation_function", "NONE"), (-math.inf, math.inf))
+    name = node.option("fused_activation_function", "NONE")
+    if name != "NONE" and name not in _RANGES:
+        cause = f"has the fused activation {name}, which TFLM ignores, as midge then does."
+        node.tflm("wrong", cause, "Make it an op of its own.")
+    return _RANGES.get(name, (-math.inf, math.inf))

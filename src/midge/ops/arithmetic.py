@@ -14,13 +14,13 @@ from midge.ops.elementwise import (
     QUANTIZED,
     apply,
     binary_operands,
-    note_ignored_scales,
     note_int16_zero_points,
     require_positive_scales,
     square,
     unary_operands,
 )
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.steps import Block, Formula, Map, View, identity
 
 _MOST_TERMS_A_STEP = 64
@@ -69,8 +69,8 @@ def _scaled_sum(node: Node, a: Value, b: Value, output: Value, subtracts: bool) 
         "has an output scale far smaller than its inputs'. midge saturates.",
         "Quantize again with more representative data.",
     )
-    reach = math.ceil(2**22 / factor)  # enough to saturate, and too little to wrap
-    return lambda x, y: formula.output(clamp(formula.total(x, y), -reach, reach))
+    enough = math.ceil(2**22 / factor)  # enough to saturate, and too little to wrap
+    return lambda x, y: formula.output(clamp(formula.total(x, y), -enough, enough))
 
 
 def mul(node: Node) -> Block:
@@ -80,6 +80,7 @@ def mul(node: Node) -> Block:
         return apply(output, [a, b], lambda x, y: activation(x * y))
     note_int16_zero_points(node, a, b, output)
     requantize = requantize_to(node, output, node.multiplier(a.scale * b.scale / output.scale))
+    note_wrap(node, reach(a) * reach(b), requantize.multiplier)
     return apply(output, [a, b], ScaledProduct((a.zero_point, b.zero_point), requantize))
 
 
@@ -91,6 +92,8 @@ def squared_difference(node: Node) -> Block:
     note_int16_zero_points(node, a, b, output)
     headroom, common_scale = 7 if a.dtype is INT8 else 0, 2 * max(a.scale, b.scale)
     to_output = node.multiplier(common_scale**2 / (4**headroom * output.scale))
+    widest = (reach(a) * a.scale + reach(b) * b.scale) * 2**headroom / common_scale
+    note_wrap(node, min(widest**2, INT32.max), to_output)
     requantize = Requantize(to_output, output.zero_point, Clamp.full(a.dtype))
 
     def scaled(value: Value, name: str, x: Expr) -> Expr:
@@ -163,7 +166,6 @@ def note_wrapping_sum(node: Node, x: Value, count: int) -> None:
 
 def extreme(pick: Formula, node: Node) -> Block:
     a, b, output = binary_operands(node, NUMBERS, (*_TFLM_TYPES, INT64))
-    note_ignored_scales(node, output, a, b)
     return apply(output, [a, b], lambda x, y: pick(y, x))  # the second wins a tie, and where either is NaN
 
 

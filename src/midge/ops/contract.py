@@ -5,8 +5,8 @@ from dataclasses import replace
 from midge.dtypes import INT4, INT8, INT32, INT64, NUMERIC_TYPES
 from midge.errors import ModelError, UnsupportedError
 from midge.ops.node import Node, Value
+from midge.ops.storage import CONVERT_WITHOUT_SPARSITY
 from midge.ops.weighted import (
-    CONVERT_WITHOUT_SPARSITY,
     Layer,
     bias_of,
     dense_layer,
@@ -14,12 +14,14 @@ from midge.ops.weighted import (
     refuses_int4,
     weighted_sum,
 )
+from midge.ops.weighted_findings import note_grouped_pointwise
 from midge.ops.window import window_over, windowed_output
 from midge.steps import Block, View
 
 
 def conv_2d(node: Node) -> Block:
     image, weights = operands(node, rank=4)
+    note_grouped_pointwise(node, image, weights)
     return _convolve(node, image, weights, weights.view, bias_of(node, image, tflm_takes=[INT32, INT64]))
 
 

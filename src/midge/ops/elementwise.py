@@ -86,13 +86,3 @@ def note_fixed_output(node: Node, output: Value, fraction_bits: int, zero_point:
             "has an output scale and zero point that TFLM ignores, as midge then does.",
             f"Give the output scale 1/{2**fraction_bits} and zero point {zero_point}.",
         )
-
-
-def note_ignored_scales(node: Node, output: Value, *inputs: Value) -> None:
-    """For an op that passes stored integers on as they are."""
-    if output.dtype in QUANTIZED and any(x.tensor.quantization != output.tensor.quantization for x in inputs):
-        node.tflm(
-            "wrong",
-            "has operands whose scales or zero points differ. TFLM does not rescale them, so nor does midge.",
-            "Give them the same, and requantize with a QUANTIZE op.",
-        )

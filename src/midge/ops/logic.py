@@ -16,13 +16,13 @@ from midge.ops.elementwise import (
     binary_operands,
     broadcast_shape,
     first_input,
-    note_ignored_scales,
     unary_operands,
 )
 from midge.ops.node import Node, Value
 from midge.steps import Block, Formula, Map
 
 _COMPARABLE = (FLOAT32, INT8, INT32, INT64)  # in TFLM
+_COARSEST_MISSED = 1 / 384  # a scale at which 1/256 is a step and a half
 _SELECTABLE = (*NUMBERS, UINT32, BOOL)
 
 
@@ -32,6 +32,9 @@ def compare(relation: Formula, types: Collection[DType], tflm: Collection[DType]
         return apply(output, [a, b], relation)
     is_scaled = a.tensor.quantization is not None and b.tensor.quantization is not None
     if a.dtype in BYTES and is_scaled and all(0 < side.scale < 1 for side in (a, b)):
+        if a.dtype is INT8 and max(a.scale, b.scale) < _COARSEST_MISSED:
+            cause = "compares in steps of 1/256, in TFLM and in midge, so it takes values several steps apart for equal."
+            node.tflm("wrong", cause, "Compare in float32 or int32.")
         return apply(output, [a, b], lambda x, y: relation(_in_q8(node, a, "a", x), _in_q8(node, b, "b", y)))
     if a.dtype is INT8:
         cause = "has an int8 input with no scale, or one of 1 or more. midge compares exactly."
@@ -67,7 +70,6 @@ def logical_not(node: Node) -> Block:
 def select_v2(node: Node) -> Block:
     condition, a, b = _choices(node, (FLOAT32, INT8, INT16))
     output = node.output(broadcast_shape(condition, a, b), [a.dtype])
-    note_ignored_scales(node, output, a, b)
     return apply(output, [condition, a, b], select)
 
 

@@ -193,6 +193,12 @@ def _integer_cell(node: Node, hidden: Value, cell: Value) -> _Cell:
         raise UnsupportedError(f"is quantized and has the activation {name}, on which TFLM aborts. Use tanh.")
     if not 2.0**-30 <= cell.scale <= 4 or hidden.scale <= 0:
         raise ModelError(f"has a scale out of range for its {cell}, or its {hidden}.")
+    node.tflm(
+        "wrong",
+        "carries its state from one inference to the next, but CMSIS-NN's kernel starts each from zero.",
+        "Give it a whole sequence at a time and reset between them, or build with the reference LSTM kernel.",
+        build="CMSIS-NN",
+    )
     exponent = round(math.log2(cell.scale))  # the converter gives it a power of two
     of_gate = Int16Sigmoid(name="gate")
     of_cell = Int16Sigmoid(3 << max(exponent + 12, 0), max(-exponent - 12, 0), "cell")

@@ -22,6 +22,7 @@ from midge.ops.elementwise import (
     unary_operands,
 )
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.ops.tabulated import through_floats
 from midge.steps import Block, Formula, fill
 
@@ -50,6 +51,7 @@ def absolute(node: Node) -> Block:
         return apply(output, [x], _magnitude)
     note_int16_zero_points(node, x, output)
     multiplier = node.multiplier(node.arithmetic.intermediate(x.scale / output.scale))
+    note_wrap(node, reach(x), multiplier)
     centre, requantize = Centre(x.zero_point), Requantize(multiplier, output.zero_point, Clamp.full(x.dtype))
     return apply_unary(output, x, lambda value: requantize(_magnitude(centre(value))))
 
@@ -96,6 +98,7 @@ def rsqrt(node: Node) -> Block:
     held = node.arithmetic.intermediate
     factor = 1 / (held(held(math.sqrt(x.scale)) * output.scale) or math.nan)
     multiplier = node.multiplier(factor / 2**_RSQRT_BITS, max_shift=30 - _RSQRT_BITS)
+    note_wrap(node, 2**_RSQRT_BITS, multiplier)
     requantize = Requantize(multiplier, output.zero_point, Clamp.full(x.dtype))
 
     def inverse_root(value: Expr) -> Expr:

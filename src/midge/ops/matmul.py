@@ -12,6 +12,7 @@ from midge.ir import Expr
 from midge.ops.activation import requantize_to
 from midge.ops.hybrid import quantized_rows
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.ops.weighted import (
     CONVERT_TO_INT8,
     dense_layer,
@@ -126,6 +127,8 @@ def _product(node: Node, left: Value, right: Value, output: Value) -> Reduce:
     step.finish = requantize_to(
         node, output, node.multiplier(real, max_shift=14 if accumulator is INT64 else 30)
     )
+    if accumulator is INT32:
+        note_wrap(node, reach(left) * reach(right) * left.view.shape[-1], step.finish.multiplier)
     return step
 
 

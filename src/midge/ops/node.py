@@ -20,7 +20,7 @@ from midge.fixedpoint.arithmetic import Arithmetic
 from midge.fixedpoint.scales import Multiplier
 from midge.graph import Op, Quantization, Tensor
 from midge.ops.scope import Scope
-from midge.steps import Block, Finding, Origin, Storage, Verdict, View
+from midge.steps import Block, Build, Finding, Origin, Storage, Verdict, View
 
 Prepare: TypeAlias = Callable[["Node"], Block]
 
@@ -88,18 +88,22 @@ class Node:
 
     @property
     def rounds_once(self) -> bool:
-        return self.arithmetic is Arithmetic.SINGLE_ROUNDING
+        rounds_once = self.arithmetic is Arithmetic.SINGLE_ROUNDING
+        self.scope.context.roundings[self.origin].append(rounds_once)
+        return rounds_once
 
     def multiplier(self, real: npt.ArrayLike, max_shift: int = 30) -> Multiplier:
-        return Multiplier.of(real, max_shift, self.rounds_once)
+        multiplier = Multiplier.of(real, max_shift, self.rounds_once)
+        self.scope.context.roundings[self.origin].append(multiplier.real().tobytes())
+        return multiplier
 
     def state(self, name: str, dtype: DType, shape: Shape, first: int | float = 0) -> View:
         """Memory of this op's own that lasts between inferences. A reset fills it with `first`."""
         return self.scope.context.state((self.op, name), name, dtype, shape, first)
 
-    def tflm(self, verdict: Verdict, cause: str, remedy: str) -> None:
+    def tflm(self, verdict: Verdict, cause: str, remedy: str, build: Build | None = None) -> None:
         """Record that TFLM would not do here what midge does. `cause` is a phrase, as for an error."""
-        self.scope.context.findings.append(Finding(self.origin, verdict, cause, remedy))
+        self.scope.context.findings.append(Finding(self.origin, verdict, cause, remedy, build))
 
     def option(self, name: str, default: Any) -> Any:
         return self.op.options.get(name, default)

@@ -27,6 +27,9 @@ def pad(node: Node) -> Block:
     x = moved_input(node, (FLOAT32, INT8, INT16, INT32), tflm_rank=5)
     before, output = _padded(node, x, fixed_integers(node, 1, "paddings", 2 * len(x.shape)))
     if not node.has_input(2):
+        if x.dtype is INT16 and output.tensor.quantization and any(output.quantization.zero_points):
+            cause = "pads int16 with a raw 0, not with its zero point, in TFLM and in midge."
+            node.tflm("wrong", cause, "Quantize it symmetrically.")
         return [Pad(output.view, x.view, before, real_zero(output))]
     value = node.input(2, [x.dtype], "value")
     background = scalar(value)

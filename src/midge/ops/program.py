@@ -6,13 +6,17 @@ from midge import limits
 from midge.dtypes import COMPLEX64, NUMERIC_TYPES, Shape
 from midge.errors import ModelError, UnsupportedError
 from midge.fixedpoint.arithmetic import Arithmetic
+from midge.fixedpoint.scales import FactorError
 from midge.graph import Graph, Op, Subgraph, Tensor
 from midge.ops.call_graph import count_ops
 from midge.ops.folding import Folder
 from midge.ops.node import Node, Prepare
+from midge.ops.parameters import note_parameters
 from midge.ops.registry import OPS
+from midge.ops.ruin import blame_scales
 from midge.ops.scope import Binding, Context, Scope, Variable
 from midge.ops.splices import splices
+from midge.ops.storage import storage_findings
 from midge.ops.unsupported import Unsupported
 from midge.ops.variables import state_findings
 from midge.steps import Block, Contract, Finding, Operands, Origin, Program, Storage, View, copy, walk
@@ -105,6 +109,7 @@ class _Preparation:
         work = sum(step.work for step in walk(reset + body))
         limits.WORK.check(work, f"an inference works out {work:,} terms")
         tensors = {tensor: view for tensor, view in scope.bindings.items() if isinstance(view, View)}
+        findings = self._context.findings + state_findings(self._context, self._graph)
         return Program(
             self._graph,
             main,
@@ -113,9 +118,10 @@ class _Preparation:
             tensors,
             list(dict.fromkeys(self._origins)),
             self._layers,
-            list(dict.fromkeys(self._context.findings + state_findings(self._context, self._graph))),
+            list(dict.fromkeys([*storage_findings(self._graph, number, findings), *findings])),
             self._context.named_state(),
             {name: v.blank_byte for name, v in self._context.variables.items() if v.view and v.view.size},
+            self._context.roundings,
         )
 
     def _interface(self, main: Subgraph, scope: Scope) -> Block:
@@ -178,12 +184,18 @@ class _Preparation:
         try:
             limits.OPS.check(len(self._origins), f"is op {len(self._origins):,} of the run")
             if prepare:
-                block = _adopt(prepare(Node(op, scope, origin)), origin)
+                node, known = Node(op, scope, origin), len(self._context.findings)
+                block = _adopt(prepare(node), origin)
+                if all(finding.build for finding in self._context.findings[known:]):
+                    note_parameters(node)
                 self._count_constants(block)
         except UnsupportedError as error:
             self._unsupported.add(origin, str(error))
         except _OpError:
             raise
+        except FactorError as error:
+            blame = blame_scales(self._graph.subgraphs[origin.subgraph], op)
+            raise _OpError(f"{origin} {error} {blame}") from None
         except ModelError as error:
             raise _OpError(f"{origin} {error}") from None
         # After an unsupported op, go on as if it had run, to find all the others.

@@ -11,6 +11,7 @@ from midge.ir import Expr, setting
 from midge.ops.blockwise import BlockScales
 from midge.ops.elementwise import QUANTIZED, first_input
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.steps import Block, Formula, Map, View, identity
 
 _INTEGERS = (INT8, UINT8, INT16, INT32)
@@ -55,6 +56,7 @@ def _requantize(node: Node, x: Value, output: Value) -> Formula:
         return lambda value: (value.to(UINT8) ^ 0x80).to(dtype)
     centre = Centre(x.zero_point)
     requantize = Requantize(node.multiplier(x.scale / output.scale), output.zero_point, Clamp.full(dtype))
+    note_wrap(node, min(reach(x), INT32.max), requantize.multiplier)
     return lambda value: requantize(centre(value))
 
 

@@ -8,7 +8,6 @@ from midge.errors import ModelError
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre, Clamp, Requantize, apply_multiplier
 from midge.fixedpoint.rounding import shift_right_rounding
-from midge.fixedpoint.scales import Multiplier
 from midge.ir import Expr, clamp, maximum, select, setting
 from midge.ops.activation import quantized_range
 from midge.ops.elementwise import (
@@ -18,12 +17,12 @@ from midge.ops.elementwise import (
     apply_unary,
     broadcast_shape,
     first_input,
-    note_ignored_scales,
     note_int16_zero_points,
     require_positive_scales,
     unary_operands,
 )
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.ops.tabulated import through_floats
 from midge.steps import Block, Formula
 
@@ -46,7 +45,6 @@ def relu6(node: Node) -> Block:
     if x.dtype is UINT8:
         return _rescaled(node, x, output, 0, 6)
     require_positive_scales(x)
-    note_ignored_scales(node, output, x)
     return apply(output, [x], quantized_range(x, 0, 6))
 
 
@@ -63,6 +61,7 @@ def _rescaled(node: Node, x: Value, output: Value, low: float, high: float) -> B
     if (x.scale, x.zero_point) == (output.scale, output.zero_point):
         return apply(output, [x], bounds)
     multiplier = node.multiplier(node.arithmetic.intermediate(x.scale / output.scale))
+    note_wrap(node, reach(x), multiplier)
     centre, requantize = Centre(x.zero_point), Requantize(multiplier, output.zero_point, bounds)
     return apply(output, [x], lambda value: requantize(centre(value)))
 
@@ -77,6 +76,8 @@ def leaky_relu(node: Node) -> Block:
     held = node.arithmetic.intermediate
     rising = node.multiplier(held(x.scale / output.scale))
     leaking = node.multiplier(held(held(x.scale * abs(alpha)) / output.scale))
+    note_wrap(node, reach(x), rising)
+    note_wrap(node, reach(x), leaking)
 
     def formula(value: Expr) -> Expr:
         centred = Centre(x.zero_point)(value)
@@ -97,6 +98,8 @@ def prelu(node: Node) -> Block:
             node.tflm("aborts", "has float32 input of rank 5 or more.", "Reshape it to rank 4.")
         return apply(output, [x, alpha], lambda value, slope: select(value >= 0, value, value * slope))
     rising, leaking = (node.multiplier(x.scale * factor / output.scale) for factor in (1, alpha.scale))
+    note_wrap(node, reach(x), rising)
+    note_wrap(node, reach(x) * reach(alpha), leaking)
 
     def formula(value: Expr, slope: Expr) -> Expr:
         centred = Centre(x.zero_point)(value)
@@ -149,8 +152,8 @@ def _quantized_hard_swish(node: Node, x: Value, output: Value) -> Formula:
             "has an input scale of 128 times its output's or more, which TFLM refuses. "
             "Quantize again with more representative data."
         )
-    to_output, output_shift = _in_q15(held(fine_scale / output.scale))
-    to_gate, gate_shift = _in_q15(held(fine_scale / (3 / 2**15)))
+    to_output, output_shift = _in_q15(node, held(fine_scale / output.scale))
+    to_gate, gate_shift = _in_q15(node, held(fine_scale / (3 / 2**15)))
 
     def times(value: Expr, factor: int) -> Expr:
         return (value * factor + (1 << 14)) >> 15
@@ -170,8 +173,8 @@ def _quantized_hard_swish(node: Node, x: Value, output: Value) -> Formula:
     return formula
 
 
-def _in_q15(real: float) -> tuple[int, int]:
-    multiplier = Multiplier.of(real)
+def _in_q15(node: Node, real: float) -> tuple[int, int]:
+    multiplier = node.multiplier(real)
     return min((multiplier.mantissa.item() + (1 << 15)) >> 16, INT16.max), multiplier.shift.item()
 
 

@@ -16,6 +16,7 @@ from midge.ir import Expr, setting
 from midge.ops.axes import over_axes
 from midge.ops.elementwise import NUMBERS, QUANTIZED, first_input
 from midge.ops.node import Node, Value
+from midge.ops.parameters import note_wrap, reach
 from midge.steps import Block, Combine, Reduce, Step, fill
 
 
@@ -60,6 +61,8 @@ def _quantized_sum(node: Node, x: Value, output: Value, axes: Shape, multiplier:
     if _count(x, axes) * max(x.dtype.max - x.zero_point, x.zero_point - x.dtype.min) > 2**31:
         cause = "sums so many values that TFLM's int32 can wrap, as midge's then does."
         node.tflm("wrong", cause, "Reduce in two stages.")
+    else:
+        note_wrap(node, min(_count(x, axes) * reach(x), INT32.max), multiplier)
     zero_points = setting("input_offset", np.int64(x.zero_point * _count(x, axes)).astype(np.int32), INT32)
     requantize = Requantize(multiplier, output.zero_point, Clamp.full(output.dtype))
     return Reduce(

@@ -7,7 +7,6 @@ import numpy as np
 
 from midge.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from midge.errors import ModelError
-from midge.fixedpoint.arithmetic import Arithmetic
 from midge.ir import Expr, clamp, select
 from midge.ops.moved import aligned, fixed_integers, moved_input, places_along
 from midge.ops.node import Node, Value
@@ -75,7 +74,7 @@ def bilinear(node: Node) -> Block:
         node.tflm("wrong", "enlarges so much that TFLM reads past the image's edge.", "Resize in two steps.")
     corners = [_pixels(x, rows, columns) for columns in (left, right) for rows in (top, bottom)]
     weights = [Indexed(aligned(View.of("weights", w), axis, 4)) for axis, w in ((1, down), (2, across))]
-    blend = _fixed_blend(x.dtype, node.arithmetic) if is_fixed else _real_blend
+    blend = _fixed_blend(x.dtype, node.rounds_once) if is_fixed else _real_blend
     return [IndexedMap(Indexed(output), corners + weights, blend)]
 
 
@@ -86,7 +85,7 @@ def _real_blend(a: Expr, b: Expr, c: Expr, d: Expr, down: Expr, across: Expr) ->
     return total + 0.0 if dtype.is_float else clamp(total + 0.5, dtype.min, dtype.max).to(INT32).to(dtype)
 
 
-def _fixed_blend(dtype: DType, arithmetic: Arithmetic) -> Formula:
+def _fixed_blend(dtype: DType, rounds_once: bool) -> Formula:
     wide, bits = INT32 if dtype is INT8 else INT64, 2 * _FRACTION_BITS
 
     def between(a: Expr, b: Expr, weight: Expr) -> Expr:
@@ -95,7 +94,7 @@ def _fixed_blend(dtype: DType, arithmetic: Arithmetic) -> Formula:
     def blend(*values: Expr) -> Expr:
         a, b, c, d, down, across = (value.to(wide) for value in values)
         total = between(between(a, b, down), between(c, d, down), across)
-        if arithmetic is not Arithmetic.SINGLE_ROUNDING:  # ties go away from zero, not up
+        if not rounds_once:  # ties go away from zero, not up
             total = select(total < 0, total - 1, total)
         return ((total + (1 << bits - 1)) >> bits).to(dtype)
 

@@ -63,6 +63,11 @@ def _why_unknown(kind: str) -> str:
         return (
             f"is code made by {_COMPILERS[name]}, and runs only there. Give the model from before that step."
         )
+    if name.startswith("FlexTensorList"):
+        return (
+            "is a TensorFlow (Flex) op, which no microcontroller runs. A recurrent layer leaves it where the "
+            "batch is open. Convert again with a batch size of 1, and without SELECT_TF_OPS."
+        )
     if name.startswith("Flex"):
         return (
             "is a TensorFlow (Flex) op, which no microcontroller runs. "

@@ -13,6 +13,7 @@ from midge.ops.activation import quantized_activation, real_activation, requanti
 from midge.ops.blockwise import BlockScales
 from midge.ops.hybrid import hybrid, hybrid_by_blocks
 from midge.ops.node import Node, Value
+from midge.ops.weighted_findings import note_bias, note_ignored_zero_points, note_sums
 from midge.steps import Block, Contract, Slide, View, Window, copy
 
 # By the type of the input.
@@ -21,7 +22,6 @@ _WEIGHT_TYPES = {FLOAT32: [FLOAT32, *_SIGNED], INT8: _SIGNED, INT16: _SIGNED, UI
 _BIAS_TYPES = {FLOAT32: [FLOAT32], INT8: [INT32], INT16: [INT16, INT32, INT64], UINT8: [INT32]}
 
 CONVERT_TO_INT8 = "Convert again to int8, with a representative dataset."
-CONVERT_WITHOUT_SPARSITY = "Convert again without Optimize.EXPERIMENTAL_SPARSITY."
 _MAX_BIAS_SCALE_ERROR = 0.02  # as a share of the output's scale
 
 
@@ -54,8 +54,6 @@ def operands(node: Node, rank: int | None, input_index: int = 0) -> tuple[Value,
         node.tflm("refuses", "has int2 weights.", "Convert again with int8 weights.")
     elif x.dtype is INT16 and weights.dtype is INT4:
         refuses_int4(node, "with int16 input")
-    if weights.tensor.is_sparse:
-        node.tflm("wrong", "has sparse weights, which TFLM reads as dense.", CONVERT_WITHOUT_SPARSITY)
     return x, weights
 
 
@@ -131,9 +129,14 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
     # The convolutions ignore their weights' zero point, and so does a dense layer with per-channel scales.
     if x.dtype is UINT8 or (layer.is_dense and not weights.quantization.per_channel):
         step.weights_zero_point = weights.zero_point
+    else:
+        note_ignored_zero_points(node, weights)
     if x.dtype is INT16 and not layer.is_dense:  # TFLM's int16 convolutions ignore both other zero points
         assert isinstance(step.epilogue, Requantize)
         step.input_zero_point, step.epilogue = 0, replace(step.epilogue, zero_point=0)
+        note_ignored_zero_points(node, x, output)
+    if isinstance(step.epilogue, Requantize) and accumulator is INT32:
+        note_sums(node, x, weights, step.weights_zero_point, layer.bias, step.epilogue.multiplier)
     _normalise(step)
     return split(step)
 
@@ -179,10 +182,9 @@ def _accumulator(node: Node, layer: Layer) -> DType:
 def _epilogue(node: Node, layer: Layer, accumulator: DType) -> Epilogue:
     x, output, scales = layer.x, layer.output, _weight_scales(layer)
     products = x.scale * scales
-    if scales.size == 1:
-        _check_bias_scale(node, layer, products.item())
-        if layer.is_dense and x.dtype is not UINT8:
-            products = np.array([product_of_scales(node, x.scale, scales.item())])
+    _check_bias_scale(node, layer, products)
+    if scales.size == 1 and layer.is_dense and x.dtype is not UINT8:
+        products = np.array([product_of_scales(node, x.scale, scales.item())])
     multiplier = node.multiplier(products / output.scale, max_shift=14 if accumulator is INT64 else 30)
     if layer.is_dense and x.dtype is UINT8:
         factor = x.scale * layer.weights.scale / output.scale
@@ -190,13 +192,16 @@ def _epilogue(node: Node, layer: Layer, accumulator: DType) -> Epilogue:
     return requantize_to(node, output, multiplier)
 
 
-def _check_bias_scale(node: Node, layer: Layer, expected: float) -> None:
-    if layer.is_dense and layer.bias:
+def _check_bias_scale(node: Node, layer: Layer, expected: Array) -> None:
+    if layer.bias is None:
+        return None
+    if layer.is_dense and expected.size == 1:
         stored = layer.bias.tensor.quantization
         scale = stored.scales[0] if stored and not stored.per_channel else 0
-        if abs(scale - expected) / layer.output.scale > _MAX_BIAS_SCALE_ERROR:
+        if abs(scale - expected.item()) / layer.output.scale > _MAX_BIAS_SCALE_ERROR:
             cause = "has a bias whose scale is not the input's times the weights'."
-            node.tflm("refuses", cause, "Quantize the model again.")
+            return node.tflm("refuses", cause, "Quantize the model again.")
+    note_bias(node, layer.bias, expected, layer.output.scale)
 
 
 def _normalise(step: Contract) -> None:

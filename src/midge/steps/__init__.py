@@ -2,6 +2,7 @@
 
 from midge.steps.base import (
     Block,
+    Build,
     Computation,
     Finding,
     Formula,
@@ -27,6 +28,7 @@ from midge.steps.window import Slide, Window
 __all__ = [
     "Block",
     "Buffer",
+    "Build",
     "Combine",
     "Computation",
     "Contract",

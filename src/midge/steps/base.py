@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -16,6 +16,7 @@ from midge.steps.buffers import Buffer, View
 
 Formula: TypeAlias = Callable[..., Expr]
 Verdict: TypeAlias = Literal["refuses", "aborts", "wrong"]
+Build: TypeAlias = Literal["CMSIS-NN", "esp-nn"]
 Block: TypeAlias = list["Step"]
 
 
@@ -101,6 +102,7 @@ class Finding:
     verdict: Verdict
     cause: str
     remedy: str
+    build: Build | None = None  # None for TFLM's reference kernels, and so for every build
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,9 @@ class Program:
     findings: list[Finding]
     state: dict[str, View]  # all that lasts between inferences, by the names that users see
     variables: dict[str, int]  # the resource variables among that, and the byte that TFLM blanks each with
+    roundings: Mapping[
+        Origin | None, Sequence[Hashable]
+    ]  # all that each op took from the arithmetic's version
 
     @property
     def main_index(self) -> int:

@@ -151,17 +151,19 @@ class _Reader:
                 limits.CONSTANT_BYTES.check(
                     self._copied_bytes, f"its constants fill {self._copied_bytes:,} bytes"
                 )
+        quantization = self._quantization(table.Quantization(), label)
         return Tensor(
             index,
             name,
             dtype,
             shape,
-            self._quantization(table.Quantization(), label),
+            quantization,
             data,
             bool(table.IsVariable()),
             tuple(self._numbers(table, "ShapeSignature")) or None,
             sparsity is not None,
             bool(stored.size) and not self._model.Buffers(table.Buffer()).DataLength(),
+            quantization is not None and not table.Quantization().ZeroPointLength(),
         )
 
     def _densified(self, table: Any, stored: Array, dtype: DType, shape: Shape, label: str) -> Array:
@@ -245,7 +247,10 @@ class _Reader:
             custom = np.frombuffer(self._content, np.uint8, table.LargeCustomOptionsSize(), offset).tobytes()
             self._spend(len(custom) // 4)
         self._spend(len(custom) // _BYTES_AN_ENTRY)
-        return Op(kind, inputs, outputs, self._options(table, kind), custom, version)
+        intermediates = [tensors[i] for i in self._numbers(table, "Intermediates") if 0 <= i < len(tensors)]
+        return Op(
+            kind, inputs, outputs, self._options(table, kind), custom, version, offset > 1, intermediates
+        )
 
     def _options(self, op: Any, kind: str) -> dict[str, Any]:
         name = schema.options_table(kind)
