@@ -63,9 +63,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """Types are compared by identity, so a pickle names this module's constant."""
-        return self.name.upper()
+        return self.name.upper() if self.name.upper() in globals() else (opaque, (self.name,))
 
 
 def _like_numpy(name: str) -> DType:

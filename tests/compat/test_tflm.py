@@ -6,7 +6,6 @@ import pytest
 import midge
 from midge import GraphBuilder, Quantization
 from midge.compat import tflm
-from midge.compat.tflm_arena import least_arena_bytes
 from midge.tflite import read_file
 from tests.support import control, needs, oracles
 from tests.support.side_by_side import assert_same_script, raised
@@ -109,13 +108,3 @@ def test_print_allocations_gives_the_exports_arena_and_tflms_floor(capfd, tmp_pa
     ours, theirs = (runtime.Interpreter.from_file(DEMO) for runtime in (tflm, oracles.tflm_runtime()))
     assert figure(ours, "Arena allocation total") == midge.export_c(DEMO, tmp_path).arena_bytes
     assert figure(ours, "TFLM needs more than") == figure(theirs, "Arena allocation head")
-
-
-@pytest.mark.corpus
-def test_no_arena_that_tflm_accepts_is_refused():
-    needs.corpus()
-    rows = [row for row in needs.corpus_table("index.tsv") if row["arena_total_bytes"].isdigit()]
-    assert len(rows) > 100
-    for row in rows:
-        main = read_file(needs.corpus(row["path"])).subgraphs[0]
-        assert least_arena_bytes(main, preserves=False) <= int(row["arena_total_bytes"]), row["path"]

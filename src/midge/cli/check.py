@@ -79,8 +79,12 @@ def _print_memory(result: tool.Check) -> None:
 
 
 def _print_tflm(result: tool.Check) -> None:
+    for warning in result.warnings:
+        click.echo(printable(f"Warning: {warning}"))
     for finding in result.findings:
         click.echo(printable(wording.finding(finding)))
     if not result.findings:
         click.echo(wording.NO_FINDINGS)
+    for sentence in wording.tflm_notes(result):
+        click.echo(sentence)
     click.echo("\n  ".join(["To stay on TFLM, register these ops:", *result.resolver]))

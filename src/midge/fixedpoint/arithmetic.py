@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import enum
 
-import numpy as np
-
 from midge.errors import InputError
 
 
@@ -21,8 +19,3 @@ class Arithmetic(enum.Enum):
         except ValueError:
             choices = ", ".join(arithmetic.value for arithmetic in cls)
             raise InputError(f"there is no arithmetic {name!r}. Use one of: {choices}.") from None
-
-    def intermediate(self, real: float) -> float:
-        """A product or quotient of scales that the legacy version holds in float32."""
-        with np.errstate(over="ignore"):
-            return float(np.float32(real)) if self is Arithmetic.LEGACY else real

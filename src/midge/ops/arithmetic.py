@@ -53,7 +53,7 @@ def sub(node: Node) -> Block:
 
 def _scaled_sum(node: Node, a: Value, b: Value, output: Value, subtracts: bool) -> Formula:
     require_positive_scales(a, b, output)
-    held = node.arithmetic.intermediate if subtracts else float
+    held = node.intermediate if subtracts else float
     common_scale = 2 * max(a.scale, b.scale)
     factor = held(common_scale / (2 ** ScaledSum.headroom(a.dtype) * output.scale))
     formula = ScaledSum(

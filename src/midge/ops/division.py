@@ -31,7 +31,7 @@ def div(node: Node) -> Block:
 
 def _quantized_quotient(node: Node, a: Value, b: Value, output: Value) -> Formula:
     """Both sides are shifted up as far as they go, and the divisor becomes a reciprocal."""
-    held = node.arithmetic.intermediate
+    held = node.intermediate
     multiplier = node.multiplier(held(a.scale / (held(b.scale * output.scale) or float("nan"))))
     activation = quantized_activation(node, output)
     _note_shifts_out_of_range(node, b, multiplier.shift.item())

@@ -50,7 +50,7 @@ def absolute(node: Node) -> Block:
     if x.dtype is INT32 or (x.dtype is INT16 and x.tensor.quantization is None):
         return apply(output, [x], _magnitude)
     note_int16_zero_points(node, x, output)
-    multiplier = node.multiplier(node.arithmetic.intermediate(x.scale / output.scale))
+    multiplier = node.multiplier(node.intermediate(x.scale / output.scale))
     note_wrap(node, reach(x), multiplier)
     centre, requantize = Centre(x.zero_point), Requantize(multiplier, output.zero_point, Clamp.full(x.dtype))
     return apply_unary(output, x, lambda value: requantize(_magnitude(centre(value))))
@@ -95,7 +95,7 @@ def rsqrt(node: Node) -> Block:
         return apply(output, [x], lambda value: const(1, FLOAT32) / floats.sqrt(value))
     require_positive_scales(x, output)
     note_int16_zero_points(node, x, output)
-    held = node.arithmetic.intermediate
+    held = node.intermediate
     factor = 1 / (held(held(math.sqrt(x.scale)) * output.scale) or math.nan)
     multiplier = node.multiplier(factor / 2**_RSQRT_BITS, max_shift=30 - _RSQRT_BITS)
     note_wrap(node, 2**_RSQRT_BITS, multiplier)

@@ -88,14 +88,19 @@ class Node:
 
     @property
     def rounds_once(self) -> bool:
-        rounds_once = self.arithmetic is Arithmetic.SINGLE_ROUNDING
-        self.scope.context.roundings[self.origin].append(rounds_once)
-        return rounds_once
+        self.scope.context.other_arithmetics.add(Arithmetic.SINGLE_ROUNDING)
+        return self.arithmetic is Arithmetic.SINGLE_ROUNDING
+
+    def intermediate(self, real: float) -> float:
+        """A product or quotient of scales that the legacy version holds in float32."""
+        with np.errstate(over="ignore"):
+            narrowed = float(np.float32(real))
+        if narrowed != real:
+            self.scope.context.other_arithmetics.add(Arithmetic.LEGACY)
+        return narrowed if self.arithmetic is Arithmetic.LEGACY else real
 
     def multiplier(self, real: npt.ArrayLike, max_shift: int = 30) -> Multiplier:
-        multiplier = Multiplier.of(real, max_shift, self.rounds_once)
-        self.scope.context.roundings[self.origin].append(multiplier.real().tobytes())
-        return multiplier
+        return Multiplier.of(real, max_shift, self.rounds_once)
 
     def state(self, name: str, dtype: DType, shape: Shape, first: int | float = 0) -> View:
         """Memory of this op's own that lasts between inferences. A reset fills it with `first`."""

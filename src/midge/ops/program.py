@@ -121,7 +121,7 @@ class _Preparation:
             list(dict.fromkeys([*storage_findings(self._graph, number, findings), *findings])),
             self._context.named_state(),
             {name: v.blank_byte for name, v in self._context.variables.items() if v.view and v.view.size},
-            self._context.roundings,
+            tuple(each.value for each in Arithmetic if each in self._context.other_arithmetics),
         )
 
     def _interface(self, main: Subgraph, scope: Scope) -> Block:

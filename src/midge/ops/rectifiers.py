@@ -60,7 +60,7 @@ def _rescaled(node: Node, x: Value, output: Value, low: float, high: float) -> B
     bounds = quantized_range(output, low, high)
     if (x.scale, x.zero_point) == (output.scale, output.zero_point):
         return apply(output, [x], bounds)
-    multiplier = node.multiplier(node.arithmetic.intermediate(x.scale / output.scale))
+    multiplier = node.multiplier(node.intermediate(x.scale / output.scale))
     note_wrap(node, reach(x), multiplier)
     centre, requantize = Centre(x.zero_point), Requantize(multiplier, output.zero_point, bounds)
     return apply(output, [x], lambda value: requantize(centre(value)))
@@ -73,7 +73,7 @@ def leaky_relu(node: Node) -> Block:
         return apply(
             output, [x], lambda value: select(value > 0, value, value * setting("alpha", alpha, FLOAT32))
         )
-    held = node.arithmetic.intermediate
+    held = node.intermediate
     rising = node.multiplier(held(x.scale / output.scale))
     leaking = node.multiplier(held(held(x.scale * abs(alpha)) / output.scale))
     note_wrap(node, reach(x), rising)
@@ -146,7 +146,7 @@ def hard_swish(node: Node) -> Block:
 def _quantized_hard_swish(node: Node, x: Value, output: Value) -> Formula:
     """x times a gate that rises from 0 at -3 to 1 at 3, all in 16 bits."""
     require_positive_scales(x, output)
-    held, fine_scale = node.arithmetic.intermediate, x.scale / 128
+    held, fine_scale = node.intermediate, x.scale / 128
     if fine_scale >= output.scale:
         raise ModelError(
             "has an input scale of 128 times its output's or more, which TFLM refuses. "

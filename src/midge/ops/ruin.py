@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -17,19 +16,13 @@ _BOUNDED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
 _UNKNOWN = (-math.inf, math.inf)
 _FEWEST_STEPS = 3  # a whole range that spans no more than these is lost
 _ABSURD_SCALE = 1e12  # no data is this large: only a constant that stands for infinity
+_KEEP_APART = "Keep it apart from the larger values that set that scale, or bring them to one range first."
 _REPLACE_THE_CONSTANT = (
     "Replace that constant with one just outside the range of the data, and quantize again."
 )
 
 
-@dataclass(frozen=True)
-class Ruin:
-    origin: Origin
-    cause: str
-    remedy: str
-
-
-def ruins(graph: Graph) -> Iterator[Ruin]:
+def ruins(graph: Graph) -> Iterator[str]:
     for number, subgraph in enumerate(graph.subgraphs):
         ranges: dict[Tensor, _Range] = {}
         for index, op in enumerate(subgraph.ops):
@@ -44,12 +37,12 @@ def ruins(graph: Graph) -> Iterator[Ruin]:
                 sources = list(filter(None, op.inputs))
             if _scale(op.outputs[0]) > _ABSURD_SCALE and (constant := _absurd_constant(op)):
                 cause = f"has an output scale of {_scale(op.outputs[0]):.2g}, which {constant} has set."
-                yield Ruin(origin, f"{cause} Every other value becomes 0.", _REPLACE_THE_CONSTANT)
+                yield f"{origin} {cause} Every other value becomes 0. {_REPLACE_THE_CONSTANT}"
             elif op.kind in ("ADD", "SUB", "CONCATENATION", "PACK", "QUANTIZE"):
                 yield from _lost(origin, op, {each: ranges.get(each) or _span(each) for each in sources})
 
 
-def _lost(origin: Origin, op: Op, sources: dict[Tensor, _Range]) -> Iterator[Ruin]:
+def _lost(origin: Origin, op: Op, sources: dict[Tensor, _Range]) -> Iterator[str]:
     step = _scale(op.outputs[0])
     for tensor, (low, high) in sources.items():
         was_whole = not is_quantized(tensor) or high - low > 4 * _FEWEST_STEPS * _scale(tensor)
@@ -60,10 +53,7 @@ def _lost(origin: Origin, op: Op, sources: dict[Tensor, _Range]) -> Iterator[Rui
                 f"gives a scale of {step:.3g} to the values of {tensor}, which lie between {low:.3g} and {high:.3g}. "
                 f"They can then only be {values}."
             )
-            remedy = (
-                "Keep it apart from the larger values that set that scale, or bring them to one range first."
-            )
-            yield Ruin(origin, cause, remedy)
+            yield f"{origin} {cause} {_KEEP_APART}"
 
 
 def _result(op: Op, parts: list[_Range], output: Tensor) -> _Range:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -58,7 +57,7 @@ class Context:
     initial: Block = field(default_factory=list)  # what they do at a reset
     _fills: Block = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    roundings: dict[Origin | None, list[Hashable]] = field(default_factory=lambda: defaultdict(list))
+    other_arithmetics: set[Arithmetic] = field(default_factory=set)  # as in a Program
     infers_shapes: bool = False  # the file's shapes no longer hold
     _states: dict[Hashable, View] = field(default_factory=dict)
     _constants: set[Hashable] = field(default_factory=set)

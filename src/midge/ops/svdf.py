@@ -64,7 +64,7 @@ def svdf(node: Node) -> Block:
 def _factor(node: Node, x: Value, weights: Value, output: Value) -> float:
     if output.scale == 0:
         raise ModelError(f"has a scale of 0 for its {output}. Quantize the model again.")
-    return node.arithmetic.intermediate(product_of_scales(node, x.scale, weights.scale) / output.scale)
+    return node.intermediate(product_of_scales(node, x.scale, weights.scale) / output.scale)
 
 
 def _product(value: Expr, weight: Expr) -> Expr:

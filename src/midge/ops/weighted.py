@@ -151,7 +151,7 @@ def require_symmetric(weights: Value) -> None:
 
 def product_of_scales(node: Node, first: float, second: float) -> float:
     """For a dense layer with one scale for its weights, which is where TFLM's versions differ."""
-    return node.arithmetic.intermediate(first * second)
+    return node.intermediate(first * second)
 
 
 def _weight_scales(layer: Layer) -> Array:

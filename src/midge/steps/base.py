@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -126,9 +126,7 @@ class Program:
     findings: list[Finding]
     state: dict[str, View]  # all that lasts between inferences, by the names that users see
     variables: dict[str, int]  # the resource variables among that, and the byte that TFLM blanks each with
-    roundings: Mapping[
-        Origin | None, Sequence[Hashable]
-    ]  # all that each op took from the arithmetic's version
+    other_arithmetics: tuple[str, ...]  # those whose integers can differ from the default's
 
     @property
     def main_index(self) -> int:

@@ -12,8 +12,10 @@ from midge.api.model import ModelSource, load_program
 from midge.compiler import Compiled
 from midge.errors import InputError
 from midge.graph import Op
+from midge.ops.ruin import ruins
 from midge.steps import Storage
 from midge.targets import device_target
+from midge.tflite.tflm_arena import tflm_arena
 from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
 from midge.tools.macs import count_macs
@@ -63,6 +65,10 @@ class Check:
     fits: bool  # surely so, for all the error of an estimate
     banded_arena_bytes: int | None  # the arena, if the budget for RAM made layers run in bands
     findings: tuple[Finding, ...]
+    warnings: tuple[str, ...]  # of tensors whose scales leave them no values, in any runtime
+    other_arithmetics: tuple[str, ...]  # those whose integers can differ from "tflm"'s
+    tflm_arena_bytes: int | None  # enough for TFLM's reference kernels. None if TFLM refuses the model
+    tflm_tensor_bytes: int | None  # the part of that which is exact: tensors and scratch
     resolver: tuple[str, ...]
     bands: Bands | None  # None unless layers run in bands of rows
     measured_stack_bytes: int | None
@@ -112,6 +118,8 @@ def check_export(export: Export, ram: int | None, flash: int | None, *, measure:
     bands = bands_of(export.compiled)
     fits_ram = ram is None or export.ram_bytes <= ram
     fits_flash = flash is None or sizes.flash_bytes + sizes.flash_error_bytes <= flash
+    is_refused = any(each.verdict == "refuses" and not each.build for each in program.findings)
+    arena = None if is_refused else tflm_arena(program.graph, program.main_index)
     return Check(
         target=export.compiled.target.name,
         inputs=tuple(TensorInfo._of(tensor, program.graph) for tensor in program.main.inputs),
@@ -132,6 +140,10 @@ def check_export(export: Export, ram: int | None, flash: int | None, *, measure:
         banded_arena_bytes=layout.arena_bytes if bands and ram is not None else None,
         bands=bands,
         findings=tuple(map(Finding._of, program.findings)),
+        warnings=tuple(ruins(program.graph)),
+        other_arithmetics=program.other_arithmetics,
+        tflm_arena_bytes=arena and arena.total_bytes,
+        tflm_tensor_bytes=arena and arena.head_bytes,
         resolver=resolver_lines(program.graph),
     )
 

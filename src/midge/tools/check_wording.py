@@ -9,6 +9,10 @@ PORT_COLUMNS = ["", "name", "type", "scale", "zero point"]
 NO_FINDINGS = "midge knows of no place where stock TFLM would refuse this model, abort or be wrong."
 
 VERDICTS = {"refuses": "TFLM refuses", "aborts": "TFLM aborts", "wrong": "TFLM is silently wrong"}
+_ARITHMETICS = {
+    "tflm-legacy": "TFLM before 13 October 2026, also with CMSIS-NN or esp-nn",
+    "tflm-single-rounding": "a build with TFLITE_SINGLE_ROUNDING",
+}
 
 
 def port_rows(result: Check) -> Iterator[tuple[str, ...]]:
@@ -63,7 +67,18 @@ def memory_notes(result: Check) -> Iterator[str]:
 
 
 def finding(found: Finding) -> str:
-    return f"{VERDICTS[found.verdict]}: {found}"
+    return f"{VERDICTS[found.verdict]}{f' with {found.build}' if found.build else ''}: {found}"
+
+
+def tflm_notes(result: Check) -> Iterator[str]:
+    if result.other_arithmetics:
+        others = " and ".join(f"{name} ({_ARITHMETICS[name]})" for name in result.other_arithmetics)
+        yield f"Its integers depend on --arithmetic: they can differ between tflm and {others}."
+    if result.tflm_arena_bytes is not None:
+        yield (
+            f"With its reference kernels, TFLM needs an arena of at most {result.tflm_arena_bytes:,} bytes, "
+            f"of which {result.tflm_tensor_bytes:,} are tensors and scratch."
+        )
 
 
 def verdict(result: Check) -> str:
