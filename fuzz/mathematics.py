@@ -31,13 +31,25 @@ _BIASES = {
     "TRANSPOSE_CONV": (2, 3),
 }
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
-_WITHOUT_TWINS = ("CUSTOM:", "IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+_NOT_OF_A_TWIN = ("fused_activation_function", "quantized_bias_type")
+_WITHOUT_TWINS = ("BROADCAST_ARGS", "CUSTOM:", "IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 # Rounding is this many steps of the output: half for the result, and up to one where TFLM rounds twice.
 _STEPS = 1.5
 _FLOAT_ERROR = 3e-5  # of the largest value, for the twin's own rounding and for 15-bit multipliers
-# Ops that TFLM approximates, and by how much more: a real number, and steps of the coarsest input.
-_APPROXIMATED = {}
+
+
+def _approximation(op):
+    """The further steps by which an op that TFLM approximates may be off, as docs/exactness.md gives them."""
+    output = op.outputs[0]
+    match op.kind, op.inputs[0].dtype.name:
+        case "LOGISTIC" | "TANH", "int16":
+            return 16
+        case "SOFTMAX", "int16":
+            return 16 + 2 * output.shape[-1]
+        case "RESIZE_BILINEAR", "int8":  # the stride has 10 bits of fraction, and an edge is 255 steps high
+            return 255 * sum(output.shape[1:3]) / 2**11
+    return 0
 
 
 @dataclass
@@ -57,35 +69,28 @@ class Question:
             with np.errstate(all="ignore"):
                 self._check(tensor, result, answer.reshape(result.shape))
 
-    def _compares(self):
-        return self.op.kind in _COMPARISONS and all(map(is_quantized, self.op.inputs[:2]))
-
-    def _is_near_tie(self):
-        given = dict(zip(fed(self.op), self.inputs, strict=True))
-        a, b = (given[each] if each in given else real(each, each.data) for each in self.op.inputs[:2])
-        return np.asarray(abs(a - b) <= _STEPS * max(np.max(step_of(each)) for each in self.op.inputs[:2]))
+    def _is_decided(self):
+        """Rounding may tip a comparison of near values, and C leaves a cast past a type's range undefined."""
+        op, given = self.op, dict(zip(fed(self.op), self.inputs, strict=True))
+        x = [given[each] if each in given else real(each, each.data) for each in op.inputs[:2] if each]
+        if op.kind in _COMPARISONS and all(map(is_quantized, op.inputs[:2])):
+            return abs(x[0] - x[1]) > _STEPS * max(np.max(step_of(each)) for each in op.inputs[:2])
+        if op.kind == "CAST" and op.inputs[0].dtype.is_float and op.outputs[0].dtype.name != "bool":
+            return (op.outputs[0].dtype.min <= x[0]) & (x[0] <= op.outputs[0].dtype.max)
+        return None
 
     def _check(self, tensor, result, answer):
         if answer.dtype.kind != "f":
             actual, wanted, error = result.astype(object), answer.astype(object), 0
-            wanted = (
-                _ACTIVATIONS[self.activation](answer.astype(float)) if self.activation != "NONE" else wanted
-            )
-            judged = (
-                ~self._is_near_tie().reshape(answer.shape)
-                if self._compares()
-                else np.ones(answer.shape, bool)
-            )
+            if self.activation != "NONE":
+                wanted = _ACTIVATIONS[self.activation](answer.astype(float))
+            judged = True if (decided := self._is_decided()) is None else np.reshape(decided, answer.shape)
         else:
             judged = np.isfinite(answer)
             actual, wanted = real(tensor, result), _ACTIVATIONS[self.activation](answer.astype(float))
             error = _FLOAT_ERROR * np.abs(answer[judged].astype(float)).max(initial=0)
             if is_quantized(tensor):
-                fixed, input_steps = _APPROXIMATED.get(self.op.kind, (0, 0))
-                coarsest = max(
-                    (np.max(step_of(each)) for each in self.op.inputs if is_quantized(each)), default=0
-                )
-                error += _STEPS * step_of(tensor) + fixed + input_steps * coarsest
+                error += (_STEPS + _approximation(self.op)) * step_of(tensor)
                 wanted = wanted.clip(*span(tensor))
         require_close(f"{self.op.kind} to {tensor.dtype}", actual, wanted, error, judged)
 
@@ -121,18 +126,19 @@ def _question(op, values):
     if op.kind in ("QUANTIZE", "DEQUANTIZE"):
         return Question(op, None, [real(op.inputs[0], values[op.inputs[0]])], results, activation)
     is_real = op.kind != "CAST" and any(is_quantized(t) and t.dtype.bits <= 16 for t in op.inputs)
-    plain = replace(
-        op, options=op.options | {"fused_activation_function": "NONE"} if activation != "NONE" else op.options
-    )
-    plain.options = {name: value for name, value in plain.options.items() if name != "quantized_bias_type"}
-    inputs = [values[each] for each in fed(op)]
-    if not is_real:
-        twin = alone(plain, lambda tensor: replace(tensor, quantization=None))
-        return Question(op, write_bytes(twin), inputs, results, activation)
-    scaled = dict(zip(op.inputs, _with_bias_scales(op), strict=True))
-    plain.inputs = list(scaled[each] for each in op.inputs)
-    inputs = [_as_floats(scaled[each], values[each]) for each in fed(op)]
-    return Question(op, write_bytes(alone(plain, _in_floats)), inputs, results, activation)
+    operands = {
+        tensor: tensor and replace(scaled, is_variable=False)
+        for tensor, scaled in zip(op.inputs, _with_bias_scales(op) if is_real else op.inputs, strict=True)
+    }
+    options = {name: value for name, value in op.options.items() if name not in _NOT_OF_A_TWIN}
+    plain = replace(op, inputs=[operands[each] for each in op.inputs], options=options, version=1)
+    twin = alone(plain, _in_floats if is_real else lambda tensor: replace(tensor, quantization=None))
+    inputs = [
+        _as_floats(copy, values[tensor]) if is_real else values[tensor]
+        for tensor, copy in operands.items()
+        if copy in fed(plain)
+    ]
+    return Question(plain, write_bytes(twin), inputs, results, activation)
 
 
 def _with_bias_scales(op):

@@ -71,7 +71,7 @@ def _negated(rng, tensor):
 
 
 def _shifted(rng, tensor):
-    old, reach = tensor.quantization, 2 ** (min(tensor.dtype.bits, 16) - pick(rng, [1, 1, 1, 2, -1]))
+    old, reach = tensor.quantization, 2 ** min(tensor.dtype.bits, 16) * pick(rng, [2, 2, 2, 1, 8]) // 4 or 1
     return Quantization(old.scales, rng.integers(-reach, reach, len(old.scales)), old.axis)
 
 

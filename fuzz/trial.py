@@ -27,6 +27,7 @@ from tests.support.networks import pick
 # As a user would set them for strangers' files. They keep each trial short.
 LIMITS = {"tensor_bytes": 1 << 20, "arena_bytes": 16 << 20, "work": 1 << 26}
 _TIMEOUT, _LSTM_TIMEOUT = 0.05, 8  # NumPy takes a millisecond for each time step
+_UNKNOWN_TO_THE_WHEEL = ("int4", "uint16")  # its Python cannot pass them in or out
 _TARGETS = [*HOST_TARGETS, *DEVICES.values()]
 
 
@@ -73,7 +74,9 @@ class Trial:
         stock = [finding for finding in program.findings if not finding.build]
         self.verdicts = {each.verdict: f"{each.origin and each.origin.kind} {each.cause}" for each in stock}
         self.counts.append("with a finding" if self.verdicts else "with no finding")
-        if self.expected and (not self.verdicts or "refuses" in self.verdicts):
+        if any(each.dtype.name in _UNKNOWN_TO_THE_WHEEL for each in program.main.inputs + program.main.outputs):
+            self.counts.append("TFLM: not asked, for the type of an input or output")
+        elif self.expected and (not self.verdicts or "refuses" in self.verdicts):
             self.for_tflm = model
 
     def native(self, rng, model):

@@ -19,8 +19,10 @@ from midge.ir import Expr, clamp, setting
 from midge.ops.activation import real_activation
 from midge.ops.hybrid import hybrid
 from midge.ops.node import Node, Value
+from midge.ops.parameters import QUANTIZE_AGAIN, note_misread, note_wrap
 from midge.ops.sequence import Clock
 from midge.ops.weighted import CONVERT_TO_INT8, pointwise, product_of_scales
+from midge.ops.weighted_findings import note_bias, note_ignored_zero_points, note_sums
 from midge.steps import Block, Contract, Formula, Map, View, copy
 
 _GATES = ("input", "forget", "cell", "output")
@@ -44,6 +46,8 @@ def lstm(node: Node) -> Block:
     output = node.output((*x.shape[:2], units), [x.dtype])
     if output.view.size == 0:
         return []
+    if x.dtype is not FLOAT32:
+        _note_parameters(node, hidden, cell, output)
     formulas = _float_cell(node, hidden) if x.dtype is FLOAT32 else _integer_cell(node, hidden, cell)
     clock, body = Clock(View.new("time", INT32, (1,)), length, time_axis), Block()
 
@@ -111,6 +115,8 @@ def _share(node: Node, source: Value, rows: View, weights: Value, bias: View | N
         accumulator, max_shift = (INT32, 30) if source.dtype is INT8 else (INT64, 14)
         factor = product_of_scales(node, source.scale, weights.scale) / _GATE_SCALE
         epilogue = Requantize(node.multiplier(factor, max_shift), 0, Clamp.full(INT16))
+        if accumulator is INT32:
+            note_sums(node, source, weights, weights.zero_point, bias, epilogue.multiplier)
         steps.append(Contract(*views, accumulator, epilogue, source.zero_point, weights.zero_point))
         return result
     step = Contract(*views, FLOAT32, Clamp.full(FLOAT32))
@@ -141,11 +147,20 @@ def _gates(node: Node, x: Value, setup: Block) -> dict[str, _Gate]:
 
     inputs = each_gate(_INPUT_WEIGHTS, first.dtype, "input weights", units, x.shape[2])
     recurrent = each_gate(_RECURRENT_WEIGHTS, first.dtype, "recurrent weights", units, units)
-    biases = [
-        _widened(bias, _BIAS_TYPES[x.dtype][-1], setup)
-        for bias in each_gate(_BIASES, bias_type, "bias", units)
-    ]
-    return dict(zip(_GATES, map(_Gate, inputs, recurrent, biases), strict=True))
+    biases = each_gate(_BIASES, bias_type, "bias", units)
+    if x.dtype is not FLOAT32:
+        for weights, bias in zip(inputs, biases, strict=True):
+            note_bias(node, bias, np.array([x.scale * weights.scale]), _GATE_SCALE)
+    widened = [_widened(bias, _BIAS_TYPES[x.dtype][-1], setup) for bias in biases]
+    return dict(zip(_GATES, map(_Gate, inputs, recurrent, widened), strict=True))
+
+
+def _note_parameters(node: Node, hidden: Value, cell: Value, output: Value) -> None:
+    note_misread(node, [hidden.tensor], output.tensor)
+    note_ignored_zero_points(node, cell)
+    if cell.scale > 0 and not math.isclose(math.log2(cell.scale), round(math.log2(cell.scale)), abs_tol=1e-3):
+        cause = "has a cell state whose scale is no power of two, though TFLM takes it for one, as midge then does."
+        node.tflm("wrong", cause, QUANTIZE_AGAIN)
 
 
 def _widened(bias: Value, dtype: DType, steps: Block) -> View:
@@ -213,6 +228,7 @@ def _integer_cell(node: Node, hidden: Value, cell: Value) -> _Cell:
         "added": node.multiplier(_ACTIVATION_SCALE**2 / cell.scale),
         "hidden": node.multiplier(_ACTIVATION_SCALE**2 / hidden.scale),
     }
+    note_wrap(node, _ACTIVATION_SCALE**-2, multipliers["hidden"])
 
     def next_cell(kept: Expr, input_gate: Expr, cell_gate: Expr) -> Expr:
         total = kept.to(INT32) + _saturated(product("added", input_gate, cell_gate))

@@ -3,7 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 
-from midge.dtypes import Array
+from midge.dtypes import INT32, Array
 from midge.fixedpoint.scales import Multiplier
 from midge.graph import Op, Tensor
 from midge.ops.node import Node, Value
@@ -59,7 +59,12 @@ def note_parameters(node: Node) -> None:
         if op.kind not in _WITH_WEIGHTS and (len(set(scales)) > 1 or len(set(zero_points)) > 1):
             cause = f"has a scale per channel for {tensor}, and TFLM knows only the first."
             return node.tflm("wrong", cause, "Quantize it per tensor.")
-    if any(_misread_steps(x, output) > ROUNDING for x in passed_on(op) for output in op.outputs):
+    for output in op.outputs:
+        note_misread(node, passed_on(op), output)
+
+
+def note_misread(node: Node, inputs: list[Tensor], output: Tensor) -> None:
+    if any(_misread_steps(x, output) > ROUNDING for x in inputs):
         node.tflm(
             "wrong",
             "has operands whose scales or zero points differ. TFLM does not rescale them, so nor does midge.",
@@ -88,10 +93,10 @@ def reach(value: Value, zero_point: int | None = None) -> float:
     return max(float(high) - zero, zero - float(low))
 
 
-def wraps(largest: npt.ArrayLike, multiplier: Multiplier, bits: int = 32) -> bool:
-    """Whether a sum of that size passes its type as it is scaled: a factor above 1 starts with a left shift."""
+def wraps(largest: npt.ArrayLike, multiplier: Multiplier) -> bool:
+    """Whether a sum of that size passes int32 as it is scaled: a factor above 1 starts with a left shift."""
     shifted: Array = np.asarray(largest, float) * 2.0 ** multiplier.shift.clip(0)
-    return bool((shifted >= 2.0 ** (bits - 1)).any())
+    return bool((shifted > INT32.max).any())
 
 
 def note_wrap(node: Node, largest: npt.ArrayLike, multiplier: Multiplier) -> None:

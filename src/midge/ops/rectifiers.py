@@ -166,11 +166,16 @@ def _quantized_hard_swish(node: Node, x: Value, output: Value) -> Formula:
         if gate_shift > 0:  # the last bit is shifted in afterwards, so that only that step saturates for good
             gate = saturated(times(saturated(fine << min(gate_shift - 1, 15)), to_gate) << 1)
         else:
-            gate = shift_right_rounding(times(fine, to_gate), -gate_shift)
+            gate = _shift_right_in_int16(times(fine, to_gate), -gate_shift)
         product = ((gate + (1 << 15)) >> 1) * times(fine, to_output) / (1 << 15)
-        return _stored(output, shift_right_rounding(product, max(-output_shift, 0)))
+        return _stored(output, _shift_right_in_int16(product, max(-output_shift, 0)))
 
     return formula
+
+
+def _shift_right_in_int16(x: Expr, bits: int) -> Expr:
+    """From 16 bits up, TFLM's mask for the remainder overflows, and it rounds everything away from zero."""
+    return shift_right_rounding(x, bits) if bits < 16 else (x >> 31) | 1
 
 
 def _in_q15(node: Node, real: float) -> tuple[int, int]:

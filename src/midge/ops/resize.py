@@ -14,6 +14,7 @@ from midge.steps import Block, Formula, Indexed, IndexedMap, View
 
 _FRACTION_BITS = 10
 _ONE = 1 << _FRACTION_BITS
+_MOST_DRIFT = 1 / 8  # of a pixel
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,18 @@ class _Sampling:
         low = np.floor(places).clip(min=0)
         return low, np.ceil(places), places - low
 
-    def fixed_neighbours(self) -> tuple[Array, Array, Array]:
+    @property
+    def fixed_stride(self) -> int:
         numerator, denominator = self.ratio
-        step = (numerator * _ONE + denominator // 2) // denominator
+        return (numerator * _ONE + denominator // 2) // denominator
+
+    def drift(self) -> float:
+        """The pixels by which rounding that stride moves the last output's place."""
+        numerator, denominator = self.ratio
+        return abs(self.fixed_stride / _ONE - numerator / denominator) * (self.outputs - 1)
+
+    def fixed_neighbours(self) -> tuple[Array, Array, Array]:
+        step = self.fixed_stride
         places = places_along(self.outputs).astype(np.int64) * step + self.half_pixel_centers * (
             step // 2 - _ONE // 2
         )
@@ -72,6 +82,9 @@ def bilinear(node: Node) -> Block:
     )
     if top.max() >= x.shape[1] or left.max() >= x.shape[2]:
         node.tflm("wrong", "enlarges so much that TFLM reads past the image's edge.", "Resize in two steps.")
+    elif x.dtype is INT8 and (drift := max(each.drift() for each in samplings)) > _MOST_DRIFT:
+        cause = f"has a stride that TFLM and midge hold in 10 bits, so the last samples lie {drift:.2f} pixels off."
+        node.tflm("wrong", cause, "Keep this op in float32.")
     corners = [_pixels(x, rows, columns) for columns in (left, right) for rows in (top, bottom)]
     weights = [Indexed(aligned(View.of("weights", w), axis, 4)) for axis, w in ((1, down), (2, across))]
     blend = _fixed_blend(x.dtype, node.rounds_once) if is_fixed else _real_blend

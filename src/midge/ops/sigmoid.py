@@ -62,6 +62,9 @@ def _int8(
     if radius == 0:
         cause = "has an input scale of 8 or more, so TFLM and midge give the lowest output for a real 0."
         node.tflm("wrong", cause, "Clip the input's range, and quantize again.")
+    elif multiplier.shift.item() < 0:
+        cause = "has an input scale under 2**-28, for which TFLM gives garbage. midge gives the value at 0."
+        node.tflm("wrong", cause, "Use a constant instead.")
     return formula
 
 

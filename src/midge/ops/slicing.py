@@ -30,6 +30,9 @@ def slice_(node: Node) -> Block:
     x = moved_input(node, _TFLM_TYPES, tflm_rank=5)
     begin = index_input(node, 1, "begin", len(x.shape), INDEX_TYPES)
     sizes = index_input(node, 2, "size", len(x.shape), INDEX_TYPES)
+    if begin.dtype is not sizes.dtype:
+        cause = f"has {sizes.dtype} sizes, which TFLM reads as {begin.dtype}, like its begin."
+        node.tflm("wrong", cause, "Give the two one type.")
     shape = _slice_shape(node, x, begin, sizes)
     if len(shape) != len(x.shape) or not all(0 <= size <= n for size, n in zip(shape, x.shape, strict=True)):
         raise ModelError(f"takes shape {list(shape)}, which is not inside its {x}.")

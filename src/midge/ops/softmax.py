@@ -35,6 +35,7 @@ from midge.steps import Block, Combine, Formula, Map, Reduce, View
 _DIFFERENCE_BITS = 5  # integer bits of beta * (x - largest)
 _FRACTION_BITS = 31 - _DIFFERENCE_BITS
 _SUM_BITS = 12  # integer bits of the sum of the weights
+_LONGEST_INT16_ROW = 256  # each logit has a weight of at least exp(-10), or 4.5e-5
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _largest_in_each_row(x: Value) -> Reduce:
 
 def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
     dtype, sum_type = output.dtype, _sum_type(x)
-    _check_output(output, 2.0**-dtype.bits, dtype.min)
+    _check_output(node, output, 2.0**-dtype.bits, dtype.min)
     weights = table("weights", _Gaps.of(node, beta * x.scale).weights())
     if x.dtype is INT8 and x.shape[-1] >= 2 ** min(1 + dtype.bits, _SUM_BITS):
         node.tflm(
@@ -143,9 +144,15 @@ class _Gaps:
 
 
 def _from_int16(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
-    _check_output(output, 2.0**-15, 0)
+    _check_output(node, output, 2.0**-15, 0)
     sum_type = _sum_type(x)
     note_int16_zero_points(node, x)
+    if x.shape[-1] > _LONGEST_INT16_ROW:
+        cause = (
+            f"has rows of {x.shape[-1]:,} logits. TFLM and midge take none to lie more than 10 below the largest, "
+            "so the largest share can be too low by over 1%."
+        )
+        node.tflm("wrong", cause, "Keep this op in float32.")
     multiplier = node.multiplier(x.scale * beta / (10 / 65535))  # the int16 range stands for [-10, 0]
     exp = table("exp", interpolation_table(np.exp, 10 / 65535, INT16.max))
     reciprocal = table(
@@ -193,7 +200,7 @@ def _log_from_floats() -> tuple[Formula, Formula, Formula]:
 def _log_from_bytes(node: Node, x: Value, output: Value) -> tuple[Formula, Formula, Formula]:
     dtype, sum_type = x.dtype, _sum_type(x)
     require_positive_scales(x)
-    _check_output(output, 1 / 16, dtype.max)
+    _check_output(node, output, 1 / 16, dtype.max)
     if sum_type is INT64:
         cause = "has rows so long that TFLM's sum can wrap. midge's saturates."
         node.tflm("wrong", cause, "Keep this op in float32.")
@@ -223,9 +230,12 @@ def _top_bit(total: Expr) -> Expr:
     return (total.dtype.bits - 1 - leading_zeros(total)).to(INT32)
 
 
-def _check_output(output: Value, scale: float, zero_point: int) -> None:
+def _check_output(node: Node, output: Value, scale: float, zero_point: int) -> None:
     if not math.isclose(output.scale, scale, rel_tol=1e-3) or output.zero_point != zero_point:
         raise ModelError(f"needs scale 1/{1 / scale:.0f} and zero point {zero_point} for its {output}.")
+    if output.dtype is INT8 and output.scale != scale:
+        cause = f"has an output scale that is only near 1/{1 / scale:.0f}."
+        node.tflm("refuses", cause, f"Give the output scale 1/{1 / scale:.0f} and zero point {zero_point}.")
 
 
 OPS = {"SOFTMAX": softmax, "LOG_SOFTMAX": log_softmax}

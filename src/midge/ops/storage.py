@@ -6,6 +6,7 @@ from midge.arena import Request
 from midge.dtypes import DATA_TYPES, INT2, RESOURCE, UINT4
 from midge.graph import Graph, Op, Subgraph, Tensor
 from midge.steps import Finding, Origin
+from midge.tflite.schema import CUSTOM_PREFIX
 from midge.tflite.tflm_arena import OFFLINE_PLAN, Lives, offline_offsets
 
 CONVERT_WITHOUT_SPARSITY = "Convert again without Optimize.EXPERIMENTAL_SPARSITY."
@@ -13,10 +14,31 @@ _STORE_INSIDE = (
     "Save it again with read_model and write_model of tflite_micro.tensorflow.lite.tools.flatbuffer_utils."
 )
 _REMOVE_PLAN = f"Remove the metadata {OFFLINE_PLAN}."
-_TFLM_TYPES = {dtype.name for dtype in (*DATA_TYPES, RESOURCE) if dtype not in (INT2, UINT4)} | {
-    "bfloat16",
-    "complex128",
+_TFLM_TYPES = {dtype.name for dtype in (*DATA_TYPES, RESOURCE) if dtype not in (INT2, UINT4)}
+_TFLM_TYPES |= {"bfloat16", "complex128", "float8_e4m3fn", "float8_e5m2"}
+# The ops whose kernels count their inputs, absent ones too, by the most that they take.
+_COUNTED = {
+    1: """
+        ABS CAST CEIL COS DEPTH_TO_SPACE DEQUANTIZE ELU EXP HARD_SWISH L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LOG
+        LOGICAL_NOT LOG_SOFTMAX QUANTIZE ROUND RSQRT SHAPE SIN SOFTMAX SPACE_TO_DEPTH SQRT SQUARE SQUEEZE TANH
+        ZEROS_LIKE SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBankLog SignalFramer SignalIrfft
+        SignalFilterBankSpectralSubtraction SignalOverlapAdd SignalRfft SignalStacker
+    """,
+    2: """
+        ASSIGN_VARIABLE BATCH_MATMUL BROADCAST_ARGS BROADCAST_TO CUMSUM EMBEDDING_LOOKUP EXPAND_DIMS FLOOR_DIV
+        FLOOR_MOD GATHER GATHER_ND MEAN MUL REDUCE_ALL REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_BILINEAR REVERSE_V2
+        RESIZE_NEAREST_NEIGHBOR SQUARED_DIFFERENCE SUM TRANSPOSE SignalFilterBankSquareRoot SignalWindow
+    """,
+    3: """
+        BATCH_TO_SPACE_ND CONV_2D DEPTHWISE_CONV_2D DYNAMIC_UPDATE_SLICE PAD PADV2 SELECT_V2 SLICE
+        SPACE_TO_BATCH_ND SPLIT_V SignalPCAN TFLite_Detection_PostProcess
+    """,
+    4: "STRIDED_SLICE TRANSPOSE_CONV",
+    5: "SVDF",
+    6: "SignalFilterBank",
 }
+_MOST_INPUTS = {name: count for count, names in _COUNTED.items() for name in names.split()}
+_LSTM_INPUTS = 24
 _RENAMING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _MOST_COMPARED = 256  # tensors alive at once, so that checking a plan takes linear time
 
@@ -68,6 +90,11 @@ def _op_findings(op: Op, origin: Origin) -> Iterator[Finding]:
         yield Finding(
             origin, "wrong", "has sparse weights, which TFLM reads as dense.", CONVERT_WITHOUT_SPARSITY
         )
+    most = _MOST_INPUTS.get(op.kind.removeprefix(CUSTOM_PREFIX), len(op.inputs))
+    wanted = _LSTM_INPUTS if op.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" else min(most, len(op.inputs))
+    if len(op.inputs) != wanted:
+        cause = f"lists {len(op.inputs)} inputs, counting absent ones."
+        yield Finding(origin, "refuses", cause, f"List exactly {wanted}.")
     if op.has_appended_options:
         cause = "has its options behind the flatbuffer, where TFLM does not look."
         yield Finding(origin, "wrong", cause, _STORE_INSIDE)

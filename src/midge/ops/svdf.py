@@ -2,6 +2,8 @@
 
 from functools import reduce
 
+import numpy as np
+
 from midge import limits
 from midge.dtypes import FLOAT32, INT8, INT16, INT32
 from midge.errors import ModelError, UnsupportedError
@@ -9,7 +11,9 @@ from midge.fixedpoint.formulas import Centre, Clamp, Requantize
 from midge.ir import Builder, Expr, Pointer, maximum, minimum, setting
 from midge.ops.activation import fused_range
 from midge.ops.node import Node, Value
+from midge.ops.parameters import QUANTIZE_AGAIN, ROUNDING
 from midge.ops.weighted import pointwise, product_of_scales
+from midge.ops.weighted_findings import SYMMETRIC, note_bias, note_ignored_zero_points, note_sums
 from midge.steps import Block, Combine, Contract, Formula, Map, Reduce, Routine, View, identity
 
 _TIME_TYPES = {FLOAT32: [FLOAT32], INT8: [INT8, INT16]}
@@ -43,13 +47,16 @@ def svdf(node: Node) -> Block:
         zero_point, term, finish = 0, _product, _float_activation(node)
     else:
         if bias:
-            _note_bias(node, state, times, bias)
+            _note_bias(node, state, times, bias, output)
         to_state = Requantize(node.multiplier(_factor(node, x, features, state)), 0, Clamp.full(state.dtype))
         project = Contract(*views, None, pointwise(batch), INT32, to_state, x.zero_point)
         zero_point, term = state.zero_point, _centred_product(state)
         # TFLM ignores the activation here, and relies on the output's range.
         multiplier = node.multiplier(_factor(node, state, times, output))
         finish = Requantize(multiplier, output.zero_point, Clamp.full(INT8))
+        note_ignored_zero_points(node, features, times)
+        note_sums(node, x, features, 0, None, to_state.multiplier)
+        _note_quirks(node, state, output)
 
     sums = View.new("sums", project.accumulator, (batch, units, rank))
     terms = [*([bias.view.reshape(units)] if bias else []), *(sums.at(2, index) for index in range(rank))]
@@ -84,11 +91,23 @@ def _float_activation(node: Node) -> Formula:
     return identity if name == "NONE" else lambda x: maximum(low, x if name == "RELU" else minimum(high, x))
 
 
-def _note_bias(node: Node, state: Value, times: Value, bias: Value) -> None:
+def _note_bias(node: Node, state: Value, times: Value, bias: Value, output: Value) -> None:
     scale = bias.tensor.quantization.scales[0] if bias.tensor.quantization else 0
     if abs(scale - state.scale * times.scale) >= _MAX_BIAS_SCALE_ERROR:
         cause = "has a bias whose scale is not the state's times the time weights'."
-        node.tflm("refuses", cause, "Quantize the model again.")
+        return node.tflm("refuses", cause, QUANTIZE_AGAIN)
+    note_bias(node, bias, np.array([state.scale * times.scale]), output.scale)
+
+
+def _note_quirks(node: Node, state: Value, output: Value) -> None:
+    if state.zero_point:
+        cause = "adds its state's zero point after saturating, so large values wrap, in TFLM and in midge."
+        node.tflm("wrong", cause, SYMMETRIC)
+    low, high = fused_range(node)
+    least, most = ((end - output.zero_point) * output.scale for end in (INT8.min, INT8.max))
+    if max(low - least, most - high) > ROUNDING * abs(output.scale):
+        cause = "has a fused activation that TFLM ignores in int8, as midge then does."
+        node.tflm("wrong", cause, "Make it an op of its own.")
 
 
 def _remember(state: View, newest: View, zero_point: int) -> Routine:

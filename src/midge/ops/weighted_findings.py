@@ -5,7 +5,8 @@ import numpy as np
 from midge.dtypes import INT8, INT16, INT32, Array
 from midge.fixedpoint.scales import Multiplier
 from midge.ops.node import Node, Value
-from midge.ops.parameters import QUANTIZE_AGAIN, ROUNDING, note_wrap, reach
+from midge.ops.parameters import QUANTIZE_AGAIN, ROUNDING, note_wrap, reach, wraps
+from midge.steps import View
 
 SYMMETRIC = "Quantize it symmetrically."
 
@@ -35,15 +36,13 @@ def note_bias(node: Node, bias: Value, scales: Array, step: float) -> None:
 
 
 def note_sums(
-    node: Node, x: Value, weights: Value, zero_point: int, bias: Value | None, multiplier: Multiplier
+    node: Node, x: Value, weights: Value, zero_point: int, bias: View | None, multiplier: Multiplier
 ) -> None:
     """For sums in int32. The first axis of the weights' view is that of the output's channels."""
     channels, known = weights.view.shape[0], weights.view.constant
-    offsets = 0 if bias is None or bias.view.constant is None else abs(bias.constant().ravel().astype(float))
+    offsets = 0 if bias is None or bias.constant is None else abs(bias.constant.ravel().astype(float))
     largest = reach(x) * (2**7 + abs(zero_point)) * (weights.view.size // channels) + offsets
-    if (
-        known is not None and (largest * 2.0 ** multiplier.shift.clip(0) >= 2**31).any()
-    ):  # seldom, so loading is quick
+    if known is not None and wraps(largest, multiplier):  # seldom, so loading is quick
         largest = reach(x) * abs(known.astype(np.int32) - zero_point).reshape(channels, -1).sum(1) + offsets
     if np.max(largest) > INT32.max:
         remedy = (

@@ -85,12 +85,15 @@ class Lives:
     def __init__(self, graph: Graph, main: int) -> None:
         self._graph, self._now, self._callers = graph, 0, list[int]()
         given = offline_offsets(graph) or {}
+        ops = (op for subgraph in graph.subgraphs for op in subgraph.ops)
+        handles = {tensor for op in ops if op.kind == "VAR_HANDLE" for tensor in op.outputs}  # in the tail
         self.scratch: list[Request] = []
         self.tensors = {  # TFLM gives room even to one that nothing uses, before time begins
             tensor: Request(align(tensor.nbytes, _ALIGNMENT), -1, -1)
             for subgraph in graph.subgraphs
             for tensor in subgraph.tensors
             if tensor.size and tensor.data is None and (not tensor.is_variable or tensor in given)
+            if tensor not in handles
         }
         self._run(main)
 
