@@ -32,7 +32,16 @@ _BIASES = {
 }
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _NOT_OF_A_TWIN = ("fused_activation_function", "quantized_bias_type")
-_WITHOUT_TWINS = ("BROADCAST_ARGS", "CUSTOM:", "IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+_WITHOUT_TWINS = (
+    "BROADCAST_ARGS",
+    "CUSTOM:",
+    "IF",
+    "WHILE",
+    "CALL_ONCE",
+    "VAR_HANDLE",
+    "READ_VARIABLE",
+    "ASSIGN_VARIABLE",
+)
 
 # Rounding is this many steps of the output: half for the result, and up to one where TFLM rounds twice.
 _STEPS = 1.5
@@ -47,6 +56,9 @@ def _approximation(op):
             return 16
         case "SOFTMAX", "int16":
             return 16 + 2 * output.shape[-1]
+        case "SQUARED_DIFFERENCE", "int16":  # it rounds both inputs to twice the coarser scale
+            step = 2 * max(np.max(step_of(each)) for each in op.inputs[:2])
+            return (2 * np.sqrt(np.max(np.abs(span(output)))) + 2 * step) * 2 * step / step_of(output)
         case "RESIZE_BILINEAR", "int8":  # the stride has 10 bits of fraction, and an edge is 255 steps high
             return 255 * sum(output.shape[1:3]) / 2**11
     return 0

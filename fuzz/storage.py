@@ -141,7 +141,7 @@ def _one_opcode_field(rng, model):
 
 def _absent_fields(rng, model):
     for op in _some(rng, _ops(model)):
-        if op.builtinOptions and vars(op.builtinOptions) == vars(type(op.builtinOptions)()):
+        if op.builtinOptions and repr(vars(op.builtinOptions)) == repr(vars(type(op.builtinOptions)())):
             op.builtinOptions, op.builtinOptionsType = None, 0
     for tensor in _some(rng, _tensors(model)):
         tensor.name, tensor.shape = None, tensor.shape if _has(tensor.shape) else None

@@ -74,7 +74,9 @@ class Trial:
         stock = [finding for finding in program.findings if not finding.build]
         self.verdicts = {each.verdict: f"{each.origin and each.origin.kind} {each.cause}" for each in stock}
         self.counts.append("with a finding" if self.verdicts else "with no finding")
-        if any(each.dtype.name in _UNKNOWN_TO_THE_WHEEL for each in program.main.inputs + program.main.outputs):
+        if any(
+            each.dtype.name in _UNKNOWN_TO_THE_WHEEL for each in program.main.inputs + program.main.outputs
+        ):
             self.counts.append("TFLM: not asked, for the type of an input or output")
         elif self.expected and (not self.verdicts or "refuses" in self.verdicts):
             self.for_tflm = model

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import midge
+from midge.tflite import read_bytes
 from tests.support import needs, op_by_op, oracles
 from tests.support.devices import need_tools
 from tests.support.harness import assert_same_runs, every_engine, sample_inputs
@@ -26,11 +27,18 @@ def judged(name):
 
 
 def judge_of(name, loaded):
-    if not loaded.findings:
+    if all(finding.build for finding in loaded.findings):
         return oracles.tflm
     if loaded.outputs[0].quantization:  # LiteRT rounds integer dense layers otherwise
         return op_by_op.judge
     return oracles.litert_optimized if name == "aeq_mlp_blk" else oracles.litert
+
+
+def test_flex_ops_for_an_open_batch_get_their_remedy():
+    with pytest.raises(midge.UnsupportedError, match="Convert again with a batch size of 1"):
+        midge.load(path_of("lstm_flex"))
+    opened, fixed = (read_bytes(path_of(name).read_bytes()) for name in ("lstm_flex", "lstm_f32"))
+    assert [graph.subgraphs[0].inputs[0].is_open for graph in (opened, fixed)] == [True, False]
 
 
 def test_no_model_is_left_out():

@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -10,8 +11,13 @@ from midge.graph import Graph, Op, Subgraph
 from midge.tools.byte_counts import byte_count
 from midge.tools.resolver import resolver_lines
 from tests.ops.test_control import through_everything
+from tests.ops.test_lstm import over
+from tests.ops.test_ruin import joined
+from tests.support import needs, oracles
 from tests.support.exports import DEMO_MODEL
-from tests.support.harness import Case
+from tests.support.harness import Case, assert_same_runs, sample_inputs
+from tests.support.legacy import tflm_legacy
+from tests.support.sketches import fed, model_of, ones, op
 
 
 def check(*arguments, model=DEMO_MODEL):
@@ -100,3 +106,35 @@ def test_an_op_that_tflm_lacks_takes_no_place():
         "resolver.AddL2Pool2D();",
         "resolver.AddPadV2();",
     )
+
+
+def test_it_gives_tflms_arena_unless_tflm_refuses_the_model():
+    result = json.loads(check("--estimate", "--json").output)
+    assert f"arena of at most {result['tflm_arena_bytes']:,} bytes" in check("--estimate").output
+    oracles.tflm_runtime().Interpreter.from_file(str(DEMO_MODEL), arena_size=result["tflm_arena_bytes"])
+    refused = midge.check(model_of(op("GELU", fed((2,)))), measure=False)
+    assert refused.tflm_arena_bytes is refused.tflm_tensor_bytes is None
+
+
+def test_it_prints_a_ruined_tensor_and_the_build_that_a_finding_is_of(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(joined(320))
+    assert "Warning: op 1 (QUANTIZE) gives a scale of 1.25" in check("--estimate", model=path).output
+    path.write_bytes(over(1))
+    assert "TFLM is silently wrong with CMSIS-NN: op 0" in check("--estimate", model=path).output
+
+
+def test_it_says_when_integers_depend_on_the_arithmetic():
+    path = needs.headline("ad01_int8")
+    assert "differ between tflm and tflm-legacy (" in check("--estimate", model=path).output
+    batch = np.random.default_rng(0).integers(-128, 128, (2000, 1, 640), np.int8)
+    newer, older = (midge.load(path, arithmetic=name).run_batch(batch) for name in ("tflm", "tflm-legacy"))
+    assert (newer != older).any()
+
+
+def test_where_it_does_not_name_an_arithmetic_that_gives_the_same_integers():
+    image, weights = fed((1, 40, 40, 3), "int16", midge.Quantization(0.0013)), midge.Quantization(0.017)
+    model = model_of(op("CONV_2D", image, ones((2, 1, 1, 3), "int8", weights), ones(2, "int32")))
+    assert midge.check(model, measure=False).other_arithmetics == ("tflm-single-rounding",)
+    runs = sample_inputs(model, np.random.default_rng(0))
+    assert_same_runs(tflm_legacy(model, runs), oracles.tflm(model, runs))
+    assert midge.check(model_of(op("NEG", fed((2,)))), measure=False).other_arithmetics == ()

@@ -10,7 +10,7 @@ from tests.support import needs, oracles
 pytest.importorskip("resource", reason="the fuzzers need a POSIX system")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
-from fuzz import damage, graphs, sanitized  # noqa: E402
+from fuzz import damage, findings, graphs, sanitized  # noqa: E402
 from fuzz.campaign import Campaign  # noqa: E402
 from midge.engines import NativeEngine  # noqa: E402
 from midge.ops.node import Node  # noqa: E402
@@ -31,6 +31,27 @@ def test_random_models_give_the_same_everywhere():
     campaign = Campaign(graphs.attempt).run(range(25))
     assert not campaign.faults
     assert all(campaign.counts[f"{stage}: ran"] for stage in ("native", "TFLM", "sanitized C"))
+
+
+def test_without_a_finding_tflm_runs_and_is_right():
+    campaign = Campaign(findings.attempt).run(range(200))
+    assert not campaign.faults
+    judged = ("TFLM: ran", "TFLM: refused, as a finding says", "mathematics: ops judged by LiteRT")
+    assert all(campaign.counts[name] > 10 for name in judged)
+    assert sum(name.startswith("stored: ") for name in campaign.counts) > 10
+
+
+@pytest.mark.parametrize(("verdict", "fault"), [("wrong", "mathematics: "), ("refuses", "with no finding")])
+def test_a_finding_that_is_missing_is_reported(verdict, fault, monkeypatch):
+    def tflm(node, said, *args, tflm=Node.tflm, **options):
+        if said != verdict:
+            tflm(node, said, *args, **options)
+
+    def attempt(trial):
+        monkeypatch.setattr(Node, "tflm", tflm)  # in the worker alone
+        findings.attempt(trial)
+
+    assert any(fault in found for found in Campaign(attempt).run(range(30)).faults)
 
 
 def spin():

@@ -37,7 +37,7 @@ def _run(main, values):
         part = write_bytes(
             alone(settled, lambda each: replace(each, dtype=INT8) if each.dtype.is_packed else each)
         )
-        oracle = oracles.litert if prepared(part).findings else oracles.tflm
+        oracle = oracles.tflm if all(each.build for each in prepared(part).findings) else oracles.litert
         (results,) = oracle(part, [[values[each] for each in fed(settled)]])
         values |= {each: result.reshape(each.shape) for each, result in zip(op.outputs, results, strict=True)}
     return [values[each] for each in main.outputs]

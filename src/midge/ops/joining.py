@@ -38,11 +38,12 @@ def _joined(node: Node, part: View, x: Value, output: Value) -> Map:
     ours, theirs = x.tensor.quantization, output.tensor.quantization
     if x.dtype is INT16 and any(q and q.zero_points[0] for q in (ours, theirs)):
         node.tflm("refuses", "has int16 data with a zero point other than 0.", "Quantize it symmetrically.")
-    if x.dtype not in (INT8, UINT8) or not ours or not theirs or ours.per_channel or theirs.per_channel:
-        return copy(part, x.view)
-    if (x.scale, x.zero_point) == (output.scale, output.zero_point):
+    firsts = {(q.scales[0], q.zero_points[0]) if q else (0, 0) for q in (ours, theirs)}  # all that TFLM sees
+    if x.dtype not in (INT8, UINT8) or len(firsts) == 1:
         return copy(part, x.view)
     node.tflm("refuses", "has inputs that are quantized unlike its output.", "Put a QUANTIZE before each.")
+    if not ours or not theirs or ours.per_channel or theirs.per_channel:
+        return copy(part, x.view)
     with np.errstate(all="ignore"):
         scale = np.float32(x.scale) * (1 / np.float32(output.scale))
         bias = np.float32(-x.zero_point) * scale
@@ -100,7 +101,7 @@ def split_v(node: Node) -> Block:
 
 
 def _split_axis(node: Node, index: int, x: Value) -> int:
-    return axis_within(fixed_integers(node, index, "axis", 1)[0], len(x.shape))
+    return axis_within(fixed_integers(node, index, "axis", 1, INDEX_TYPES)[0], len(x.shape))
 
 
 def _all_inputs(node: Node, first: Value) -> list[Value]:

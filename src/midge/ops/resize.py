@@ -15,6 +15,7 @@ from midge.steps import Block, Formula, Indexed, IndexedMap, View
 _FRACTION_BITS = 10
 _ONE = 1 << _FRACTION_BITS
 _MOST_DRIFT = 1 / 8  # of a pixel
+_IN_FLOATS = "Keep this op in float32."
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def bilinear(node: Node) -> Block:
         each.fixed_neighbours() if is_fixed else each.real_neighbours() for each in samplings
     )
     if top.max() >= x.shape[1] or left.max() >= x.shape[2]:
-        node.tflm("wrong", "enlarges so much that TFLM reads past the image's edge.", "Resize in two steps.")
+        node.tflm("wrong", "enlarges so much that TFLM reads past the image's edge.", _IN_FLOATS)
     elif x.dtype is INT8 and (drift := max(each.drift() for each in samplings)) > _MOST_DRIFT:
         cause = f"has a stride that TFLM and midge hold in 10 bits, so the last samples lie {drift:.2f} pixels off."
-        node.tflm("wrong", cause, "Keep this op in float32.")
+        node.tflm("wrong", cause, _IN_FLOATS)
     corners = [_pixels(x, rows, columns) for columns in (left, right) for rows in (top, bottom)]
     weights = [Indexed(aligned(View.of("weights", w), axis, 4)) for axis, w in ((1, down), (2, across))]
     blend = _fixed_blend(x.dtype, node.rounds_once) if is_fixed else _real_blend

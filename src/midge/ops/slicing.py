@@ -158,7 +158,7 @@ def strided_slice(node: Node) -> Block:
     if skipped < 0 or len(ellipses) > 1 or 0 in strides:
         raise ModelError(f"has too many indices or ellipses, or a stride of 0, for its {x}.")
     is_relative = node.option("offset", False)
-    if skipped or ellipses or new_axes or is_relative:
+    if skipped or ellipses or new_axes:
         node.tflm("refuses", "is more than a plain slice or index for each axis.", "Write out each axis.")
     elif any(strides[entry] < 0 for entry in shrunk):
         node.tflm(
@@ -179,6 +179,13 @@ def strided_slice(node: Node) -> Block:
                 view.shape[axis], stride, entry in no_begin, entry in no_end, entry in shrunk, is_relative
             )
             count, first = _located(node, span, axis, ends, steps)
+            if (
+                is_relative
+                and _located(node, replace(span, end_is_relative=False), axis, ends, [])[0] != count
+            ):
+                node.tflm(
+                    "refuses", "counts its ends from its begins.", "Count each from the start of its axis."
+                )
             firsts.append(first)
             first_strides.append(view.strides[axis])
             view = view.at(axis, 0) if span.is_index else view.along(axis, range(0, count * stride, stride))

@@ -10,9 +10,7 @@ from midge.tflite.schema import CUSTOM_PREFIX
 from midge.tflite.tflm_arena import OFFLINE_PLAN, Lives, offline_offsets
 
 CONVERT_WITHOUT_SPARSITY = "Convert again without Optimize.EXPERIMENTAL_SPARSITY."
-_STORE_INSIDE = (
-    "Save it again with read_model and write_model of tflite_micro.tensorflow.lite.tools.flatbuffer_utils."
-)
+_STORE_INSIDE = "Save it again with read_model and write_model of ai_edge_litert.tools.flatbuffer_utils."
 _REMOVE_PLAN = f"Remove the metadata {OFFLINE_PLAN}."
 _TFLM_TYPES = {dtype.name for dtype in (*DATA_TYPES, RESOURCE) if dtype not in (INT2, UINT4)}
 _TFLM_TYPES |= {"bfloat16", "complex128", "float8_e4m3fn", "float8_e5m2"}

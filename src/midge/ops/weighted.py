@@ -136,7 +136,14 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
         step.input_zero_point, step.epilogue = 0, replace(step.epilogue, zero_point=0)
         note_ignored_zero_points(node, x, output)
     if isinstance(step.epilogue, Requantize) and accumulator is INT32:
-        note_sums(node, x, weights, step.weights_zero_point, layer.bias and layer.bias.view, step.epilogue.multiplier)
+        note_sums(
+            node,
+            x,
+            weights,
+            step.weights_zero_point,
+            layer.bias and layer.bias.view,
+            step.epilogue.multiplier,
+        )
     _normalise(step)
     return split(step)
 
