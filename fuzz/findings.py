@@ -1,6 +1,7 @@
-"""Where midge has no finding, TFLM must run the model and be right to within rounding: python -m fuzz.findings
+"""Findings must be complete: python -m fuzz.findings
 
-Where midge says that TFLM refuses the model, it must.
+Where midge has none, TFLM must run the model and be right to within rounding. Where midge says that TFLM
+refuses the model, it must.
 """
 
 import numpy as np

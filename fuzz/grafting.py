@@ -26,7 +26,7 @@ _TRIES = 8
 
 @cache
 def stock():
-    """The ops that stand alone, by kind, and the models of those that need subgraphs, handles or complex numbers."""
+    """The ops that stand alone, by kind, and whole models for those that cannot."""
     ops, models = defaultdict(list), []
     for case, model in seeds.cases():
         graph = read_bytes(model)

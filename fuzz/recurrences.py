@@ -1,4 +1,4 @@
-"""The mathematics of the ops with state. Each check gives what it is of, a result, the truth, and the rounding."""
+"""The mathematics of the ops with state. Each check gives a name, a result, the truth and the rounding."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Gives one of an op's tensors parameters that a converter would seldom choose, though a file may have them."""
+"""Gives one of an op's tensors parameters that a converter would seldom choose."""
 
 from dataclasses import replace
 

@@ -16,7 +16,7 @@ def schema():
 
 
 def stored(content, change):
-    """`change` gets the model as objects, and may return buffers or ops whose data is to follow the flatbuffer."""
+    """`change` gets the model as objects. It may return buffers or ops whose data is to go behind it."""
     model = schema().ModelT.InitFromPackedBuf(content)
     moved = [(each, _take_data(each)) for each in change(model) or []]
     tail, start = b"", -(-len(_packed(model)) // _TAIL_ALIGNMENT) * _TAIL_ALIGNMENT

@@ -612,7 +612,7 @@ def remedies_in_the_source():
                     | ast.Call(ast.Name("Finding"), [_, _, _, text, *_])
                     | ast.Call(ast.Name("note_absence"), [_, text])
                     | ast.Assign([ast.Name("remedy")], text)
-                ):
+                ) if path.stem != "program" or not isinstance(node, ast.Assign):  # those are of errors
                     parts = (
                         names.get(each.id) if isinstance(each, ast.Name) else getattr(each, "value", None)
                         for each in ast.walk(text)

@@ -33,7 +33,7 @@ def compare(relation: Formula, types: Collection[DType], tflm: Collection[DType]
     is_scaled = a.tensor.quantization is not None and b.tensor.quantization is not None
     if a.dtype in BYTES and is_scaled and all(0 < side.scale < 1 for side in (a, b)):
         if a.dtype is INT8 and max(a.scale, b.scale) < _COARSEST_MISSED:
-            cause = "compares in steps of 1/256, in TFLM and in midge, so it takes values several steps apart for equal."
+            cause = "compares in steps of 1/256, in TFLM and in midge, which is coarser than its inputs."
             node.tflm("wrong", cause, "Compare in float32 or int32.")
         return apply(output, [a, b], lambda x, y: relation(_in_q8(node, a, "a", x), _in_q8(node, b, "b", y)))
     if a.dtype is INT8:

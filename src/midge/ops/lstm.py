@@ -159,7 +159,7 @@ def _note_parameters(node: Node, hidden: Value, cell: Value, output: Value) -> N
     note_misread(node, [hidden.tensor], output.tensor)
     note_ignored_zero_points(node, cell)
     if cell.scale > 0 and not math.isclose(math.log2(cell.scale), round(math.log2(cell.scale)), abs_tol=1e-3):
-        cause = "has a cell state whose scale is no power of two, though TFLM takes it for one, as midge then does."
+        cause = "has a cell scale that TFLM rounds to a power of two, as midge then does."
         node.tflm("wrong", cause, QUANTIZE_AGAIN)
 
 

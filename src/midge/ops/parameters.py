@@ -45,22 +45,27 @@ def note_parameters(node: Node) -> None:
     op = node.op
     quantized = [tensor for tensor in (*op.inputs, *op.outputs) if tensor and is_quantized(tensor)]
     if op.kind.startswith(_UNSCALED) or not quantized:
-        return None
-    for tensor in quantized:
-        assert tensor.quantization
-        scales, zero_points = tensor.quantization.scales, tensor.quantization.zero_points
-        if min(scales) < 0:
-            return node.tflm(
-                "wrong", f"has a negative scale for {tensor}, which TFLM does not expect.", QUANTIZE_AGAIN
-            )
-        if not tensor.dtype.min <= min(zero_points) <= max(zero_points) <= tensor.dtype.max:
-            cause = f"has a zero point outside {tensor.dtype} for {tensor}, which TFLM does not expect."
-            return node.tflm("wrong", cause, QUANTIZE_AGAIN)
-        if op.kind not in _WITH_WEIGHTS and (len(set(scales)) > 1 or len(set(zero_points)) > 1):
-            cause = f"has a scale per channel for {tensor}, and TFLM knows only the first."
-            return node.tflm("wrong", cause, "Quantize it per tensor.")
-    for output in op.outputs:
-        note_misread(node, passed_on(op), output)
+        return
+    if fault := next(filter(None, (_unexpected(op, tensor) for tensor in quantized)), None):
+        node.tflm("wrong", *fault)
+    else:
+        for output in op.outputs:
+            note_misread(node, passed_on(op), output)
+
+
+def _unexpected(op: Op, tensor: Tensor) -> tuple[str, str] | None:
+    """A cause and its remedy."""
+    assert tensor.quantization
+    scales, zero_points = tensor.quantization.scales, tensor.quantization.zero_points
+    if min(scales) < 0:
+        return f"has a negative scale for {tensor}, which TFLM does not expect.", QUANTIZE_AGAIN
+    if not tensor.dtype.min <= min(zero_points) <= max(zero_points) <= tensor.dtype.max:
+        cause = f"has a zero point outside {tensor.dtype} for {tensor}, which TFLM does not expect."
+        return cause, QUANTIZE_AGAIN
+    if op.kind not in _WITH_WEIGHTS and (len(set(scales)) > 1 or len(set(zero_points)) > 1):
+        cause = f"has a scale per channel for {tensor}, and TFLM knows only the first."
+        return cause, "Quantize it per tensor."
+    return None
 
 
 def note_misread(node: Node, inputs: list[Tensor], output: Tensor) -> None:

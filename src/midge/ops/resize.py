@@ -84,7 +84,7 @@ def bilinear(node: Node) -> Block:
     if top.max() >= x.shape[1] or left.max() >= x.shape[2]:
         node.tflm("wrong", "enlarges so much that TFLM reads past the image's edge.", _IN_FLOATS)
     elif x.dtype is INT8 and (drift := max(each.drift() for each in samplings)) > _MOST_DRIFT:
-        cause = f"has a stride that TFLM and midge hold in 10 bits, so the last samples lie {drift:.2f} pixels off."
+        cause = f"has a stride that TFLM and midge round, so its last samples lie {drift:.2f} pixels off."
         node.tflm("wrong", cause, _IN_FLOATS)
     corners = [_pixels(x, rows, columns) for columns in (left, right) for rows in (top, bottom)]
     weights = [Indexed(aligned(View.of("weights", w), axis, 4)) for axis, w in ((1, down), (2, across))]

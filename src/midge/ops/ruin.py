@@ -50,8 +50,8 @@ def _lost(origin: Origin, op: Op, sources: dict[Tensor, _Range]) -> Iterator[str
             *others, last = (f"{n * step:.3g}" for n in range(round(low / step), round(high / step) + 1))
             values = " or ".join(filter(None, (", ".join(others), last)))
             cause = (
-                f"gives a scale of {step:.3g} to the values of {tensor}, which lie between {low:.3g} and {high:.3g}. "
-                f"They can then only be {values}."
+                f"gives a scale of {step:.3g} to the values of {tensor}, which lie between {low:.3g} and "
+                f"{high:.3g}. They can then only be {values}."
             )
             yield f"{origin} {cause} {_KEEP_APART}"
 

@@ -149,8 +149,8 @@ def _from_int16(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
     note_int16_zero_points(node, x)
     if x.shape[-1] > _LONGEST_INT16_ROW:
         cause = (
-            f"has rows of {x.shape[-1]:,} logits. TFLM and midge take none to lie more than 10 below the largest, "
-            "so the largest share can be too low by over 1%."
+            f"has rows of {x.shape[-1]:,} logits. TFLM and midge take none to lie more than 10 below the "
+            "largest, so the largest share can be too low by over 1%."
         )
         node.tflm("wrong", cause, "Keep this op in float32.")
     multiplier = node.multiplier(x.scale * beta / (10 / 65535))  # the int16 range stands for [-10, 0]

@@ -95,8 +95,9 @@ def _note_bias(node: Node, state: Value, times: Value, bias: Value, output: Valu
     scale = bias.tensor.quantization.scales[0] if bias.tensor.quantization else 0
     if abs(scale - state.scale * times.scale) >= _MAX_BIAS_SCALE_ERROR:
         cause = "has a bias whose scale is not the state's times the time weights'."
-        return node.tflm("refuses", cause, QUANTIZE_AGAIN)
-    note_bias(node, bias, np.array([state.scale * times.scale]), output.scale)
+        node.tflm("refuses", cause, QUANTIZE_AGAIN)
+    else:
+        note_bias(node, bias, np.array([state.scale * times.scale]), output.scale)
 
 
 def _note_quirks(node: Node, state: Value, output: Value) -> None:

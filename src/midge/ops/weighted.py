@@ -13,6 +13,7 @@ from midge.ops.activation import quantized_activation, real_activation, requanti
 from midge.ops.blockwise import BlockScales
 from midge.ops.hybrid import hybrid, hybrid_by_blocks
 from midge.ops.node import Node, Value
+from midge.ops.parameters import QUANTIZE_AGAIN
 from midge.ops.weighted_findings import note_bias, note_ignored_zero_points, note_sums
 from midge.steps import Block, Contract, Slide, View, Window, copy
 
@@ -201,13 +202,14 @@ def _epilogue(node: Node, layer: Layer, accumulator: DType) -> Epilogue:
 
 def _check_bias_scale(node: Node, layer: Layer, expected: Array) -> None:
     if layer.bias is None:
-        return None
+        return
     if layer.is_dense and expected.size == 1:
         stored = layer.bias.tensor.quantization
         scale = stored.scales[0] if stored and not stored.per_channel else 0
         if abs(scale - expected.item()) / layer.output.scale > _MAX_BIAS_SCALE_ERROR:
             cause = "has a bias whose scale is not the input's times the weights'."
-            return node.tflm("refuses", cause, "Quantize the model again.")
+            node.tflm("refuses", cause, QUANTIZE_AGAIN)
+            return
     note_bias(node, layer.bias, expected, layer.output.scale)
 
 

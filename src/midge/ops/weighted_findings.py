@@ -31,7 +31,7 @@ def note_bias(node: Node, bias: Value, scales: Array, step: float) -> None:
             own.size not in (1, bias.view.size)
             or (abs((values - zero_points) * own - values * scales) > ROUNDING * abs(step)).any()
         ):
-            cause = "has a bias whose scale or zero point is not that of its sums. TFLM ignores them, as midge then does."
+            cause = "has a bias that is quantized unlike its sums. TFLM ignores that, as midge then does."
             node.tflm("wrong", cause, QUANTIZE_AGAIN)
 
 

@@ -1,7 +1,7 @@
 """The arena that TFLM's interpreter needs for a model, with its reference kernels.
 
-The head holds tensors and kernels' scratch, and is planned here as TFLM plans it. The tail holds state and the
-interpreter's own records, whose sizes depend on the compiler, so it is a bound.
+The head holds tensors and kernels' scratch, and is planned here as TFLM plans it. The tail holds state and
+the interpreter's own records, whose sizes depend on the compiler, so it is a bound.
 """
 
 from collections.abc import Iterator, Sequence
@@ -55,7 +55,7 @@ def tflm_arena(graph: Graph, main: int = 0) -> TflmArena:
 
 
 def head_bytes(graph: Graph, main: int = 0, preserves_tensors: bool = False) -> int:
-    """TFLM places the largest buffer first, and of equals the last, each at the lowest offset that is free."""
+    """TFLM places the largest buffer first, and of equals the last, each at the lowest free offset."""
     lives = Lives(graph, main)
     requests = [*lives.tensors.values(), *lives.scratch]
     if preserves_tensors:
