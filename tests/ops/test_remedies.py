@@ -617,7 +617,7 @@ def remedies_in_the_source():
                         names.get(each.id) if isinstance(each, ast.Name) else getattr(each, "value", None)
                         for each in ast.walk(text)
                     )
-                    yield from (part for part in parts if isinstance(part, str))
+                    yield from (part for part in parts if isinstance(part, str) and " " in part)
 
 
 def test_no_remedy_is_left_out():

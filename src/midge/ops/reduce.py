@@ -56,7 +56,10 @@ def extreme(combine: Combine, node: Node, x: Value, output: Value, axes: Shape) 
 
 def _quantized_sum(node: Node, x: Value, output: Value, axes: Shape, multiplier: Multiplier) -> Step:
     """The sum is an int32, and wraps."""
-    if x.view.size == 0:  # TFLM gives a raw 0, not the zero point
+    if x.view.size == 0:
+        if output.zero_point:
+            cause = "has an empty input, for which TFLM and midge give a raw 0, not the zero point."
+            node.tflm("wrong", cause, "Use a constant instead.")
         return fill(output.view, 0)
     if _count(x, axes) * max(x.dtype.max - x.zero_point, x.zero_point - x.dtype.min) > 2**31:
         cause = "sums so many values that TFLM's int32 can wrap, as midge's then does."

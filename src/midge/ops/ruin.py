@@ -15,6 +15,7 @@ _Range: TypeAlias = tuple[float, float]
 _BOUNDED = {"LOGISTIC": (0.0, 1.0), "SOFTMAX": (0.0, 1.0), "TANH": (-1.0, 1.0)}
 _UNKNOWN = (-math.inf, math.inf)
 _FEWEST_STEPS = 3  # a whole range that spans no more than these is lost
+_NOISE = 2e-4  # converters give a tensor that held only zeros a range within this
 _ABSURD_SCALE = 1e12  # no data is this large: only a constant that stands for infinity
 _KEEP_APART = "Keep it apart from the larger values that set that scale, or bring them to one range first."
 _REPLACE_THE_CONSTANT = (
@@ -46,7 +47,8 @@ def _lost(origin: Origin, op: Op, sources: dict[Tensor, _Range]) -> Iterator[str
     step = _scale(op.outputs[0])
     for tensor, (low, high) in sources.items():
         was_whole = not is_quantized(tensor) or high - low > 4 * _FEWEST_STEPS * _scale(tensor)
-        if tensor.data is None and was_whole and 0 < high - low <= _FEWEST_STEPS * step:
+        held_something = tensor.data is None and max(-low, high) > _NOISE
+        if held_something and was_whole and 0 < high - low <= _FEWEST_STEPS * step:
             *others, last = (f"{n * step:.3g}" for n in range(round(low / step), round(high / step) + 1))
             values = " or ".join(filter(None, (", ".join(others), last)))
             cause = (
