@@ -139,7 +139,7 @@ def _question(op, values):
         return Question(op, None, [real(op.inputs[0], values[op.inputs[0]])], results, activation)
     is_real = op.kind != "CAST" and any(is_quantized(t) and t.dtype.bits <= 16 for t in op.inputs)
     operands = {
-        tensor: tensor and replace(scaled, is_variable=False)
+        tensor: replace(scaled, is_variable=False, data=None) if tensor and tensor.is_variable else scaled
         for tensor, scaled in zip(op.inputs, _with_bias_scales(op) if is_real else op.inputs, strict=True)
     }
     options = {name: value for name, value in op.options.items() if name not in _NOT_OF_A_TWIN}

@@ -11,7 +11,9 @@ _GATE_ERROR = 1e-3  # of a gate's activation, from that format and from the tabl
 
 def _reals(op, values, *indices):
     tensors = (op.inputs[index] for index in indices)
-    return [real(each, values[each] if each.data is None else each.data) for each in tensors]
+    return [
+        real(each, values[each] if each.data is None or each.is_variable else each.data) for each in tensors
+    ]
 
 
 def _error(tensor, wanted, steps=1.5):

@@ -20,13 +20,13 @@ def refusal(build):
 
 def test_all_unsupported_ops_and_types_are_listed_at_once():
     def build(b):
-        x = b.op("TOPK_V2", [b.input((4,))], shape=(4,))
-        x = b.op("CUSTOM:Mystery", [b.op("TOPK_V2", [x], shape=(4,))], shape=(4,))
+        x = b.op("UNIQUE", [b.input((4,))], shape=(4,))
+        x = b.op("CUSTOM:Mystery", [b.op("UNIQUE", [x], shape=(4,))], shape=(4,))
         return [x, b.op("SOFTMAX", [b.input((4,), "int64", name="counts")], shape=(4,))]
 
     error = refusal(build)
     assert isinstance(error, midge.UnsupportedError)
-    for part in ("op 0 (TOPK_V2)", "1 more", "op 2 (CUSTOM:Mystery)", "op 3 (SOFTMAX) has int64", "'counts'"):
+    for part in ("op 0 (UNIQUE)", "1 more", "op 2 (CUSTOM:Mystery)", "op 3 (SOFTMAX) has int64", "'counts'"):
         assert part in str(error)
 
 
@@ -92,7 +92,7 @@ PER_CHANNEL = Quantization([1, 2, 3], 0, axis=3)
             lambda b: b.op(
                 "CUMSUM", [image(b, "int8", Quantization(2**20)), 0], quantization=Quantization(1), **SAME
             ),
-            "too small",
+            "Give its output a larger scale",
         ),
         (
             lambda b: b.op(
