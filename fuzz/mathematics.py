@@ -120,10 +120,12 @@ def questions(main, before, after):
     for op in main.ops:
         if op.kind.startswith(_WITHOUT_TWINS) or not all(tensor.size for tensor in op.outputs):
             continue
+        if not _has_meaning(op):
+            continue
         if op.kind in recurrences.CHECKS:
             for what, actual, wanted, error in recurrences.CHECKS[op.kind](op, before, after):
                 require_close(f"{op.kind}'s {what}", actual, wanted, error)
-        elif _has_meaning(op):
+        else:
             yield _question(op, after)
 
 
