@@ -21,7 +21,7 @@ _COUNTED = {
         LEAKY_RELU LOG LOGICAL_NOT LOG_SOFTMAX QUANTIZE ROUND RSQRT SHAPE SIN SOFTMAX SPACE_TO_DEPTH SQRT
         SQUARE SQUEEZE TANH ZEROS_LIKE SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBankLog
         SignalFramer SignalIrfft SignalFilterBankSpectralSubtraction SignalOverlapAdd SignalRfft
-        SignalStacker
+        SignalStacker CIRCULAR_BUFFER
     """,
     2: """
         ASSIGN_VARIABLE BATCH_MATMUL BROADCAST_ARGS BROADCAST_TO CUMSUM EMBEDDING_LOOKUP EXPAND_DIMS

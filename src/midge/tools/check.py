@@ -142,8 +142,8 @@ def check_export(export: Export, ram: int | None, flash: int | None, *, measure:
         findings=tuple(map(Finding._of, program.findings)),
         warnings=tuple(ruins(program.graph)),
         other_arithmetics=program.other_arithmetics,
-        tflm_arena_bytes=arena and arena.total_bytes,
-        tflm_tensor_bytes=arena and arena.head_bytes,
+        tflm_arena_bytes=arena.total_bytes if arena else None,
+        tflm_tensor_bytes=arena.head_bytes if arena else None,
         resolver=resolver_lines(program.graph),
     )
 
