@@ -61,7 +61,8 @@ def _compile(job, folder):
     for name, text in job.files.items():
         (folder / name).write_text(text, "utf-8")
     # As one unit, which saves a start of the compiler.
-    unit = "".join(f'#include "{name}"\n' for name in job.files if name.endswith(".c"))
+    unit = f"#define {job.name.upper()}_PORTABLE\n"  # it is built for the host, whatever its target
+    unit += "".join(f'#include "{name}"\n' for name in job.files if name.endswith(".c"))
     command = ["gcc", "-pipe", "-O0", *STRICT_C, *SANITIZERS, "-I.", "-c", "-xc", "-", "-o", f"{job.name}.o"]
     built = subprocess.run(command, input=unit, cwd=folder, capture_output=True, text=True)
     return f"C does not compile: {_gist(built.stderr)}" if built.returncode else None

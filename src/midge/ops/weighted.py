@@ -142,7 +142,7 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
             x,
             weights,
             step.weights_zero_point,
-            layer.bias and layer.bias.view,
+            layer.bias.view if layer.bias else None,
             step.epilogue.multiplier,
         )
     _normalise(step)

@@ -210,7 +210,7 @@ def _kept_bytes(op: Op) -> int:
         case "FULLY_CONNECTED" if second.quantization and second.quantization.per_channel:
             return 2 * align(4 * _extent(second, 0), _ALIGNMENT)
         case "BATCH_MATMUL":
-            return x.nbytes * op.options.get("adj_x", 0) + second.nbytes * (not op.options.get("adj_y"))
+            return x.nbytes * bool(op.options.get("adj_x")) + second.nbytes * (not op.options.get("adj_y"))
         case "SOFTMAX" if x.dtype is INT16:
             return 2 * align(2 * 513, _ALIGNMENT)
         case "CUSTOM:TFLM_DECODE":
