@@ -48,7 +48,7 @@ _STEPS = 1.5
 _FLOAT_ERROR = 3e-5  # of the largest value, for the twin's own rounding and for 15-bit multipliers
 
 
-def _approximation(op):
+def _approximation(op, wanted):
     """The further steps by which an op that TFLM approximates may be off, as docs/exactness.md gives them."""
     output = op.outputs[0]
     match op.kind, op.inputs[0].dtype.name:
@@ -56,6 +56,8 @@ def _approximation(op):
             return 16
         case "SOFTMAX", "int16":
             return 16 + 2 * output.shape[-1]
+        case "LOG_SOFTMAX", "int8":
+            return 7 * (wanted < -15.5)
         case "SQUARED_DIFFERENCE", "int16":  # it rounds both inputs to twice the coarser scale
             step = 2 * max(np.max(step_of(each)) for each in op.inputs[:2])
             return (2 * np.sqrt(np.max(np.abs(span(output)))) + 2 * step) * 2 * step / step_of(output)
@@ -102,7 +104,7 @@ class Question:
             actual, wanted = real(tensor, result), _ACTIVATIONS[self.activation](answer.astype(float))
             error = _FLOAT_ERROR * np.abs(answer[judged].astype(float)).max(initial=0)
             if is_quantized(tensor):
-                error += (_STEPS + _approximation(self.op)) * step_of(tensor)
+                error += (_STEPS + _approximation(self.op, wanted)) * step_of(tensor)
                 wanted = wanted.clip(*span(tensor))
         require_close(f"{self.op.kind} to {tensor.dtype}", actual, wanted, error, judged)
 

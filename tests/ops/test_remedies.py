@@ -320,6 +320,7 @@ REMEDIES = [
         "Remove the scale",
         *either(lambda q: op("ADD", fed((2,), "int32", q), ones(2, "int32", q)), TENTH, None),
     ),
+    ("Quantize it with one scale", *either(lambda axis: dense(weights=Q([0.1, 0.2], 0, axis)), 1, 0)),
     # Other ops in an op's place
     (
         "Make it an op of its own",

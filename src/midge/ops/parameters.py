@@ -28,7 +28,8 @@ _PASSED_ON = {
     "SELECT_V2": slice(1, 3),
 }
 _UNSCALED = ("CAST", "SHAPE", "IF", "WHILE", "READ_VARIABLE", "ASSIGN_VARIABLE", CUSTOM_PREFIX)
-_WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+# With the axis of the weights that holds the output's channels.
+_WITH_WEIGHTS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
 
 
 def passed_on(op: Op) -> list[Tensor]:
@@ -65,6 +66,12 @@ def _unexpected(op: Op, tensor: Tensor) -> tuple[str, str] | None:
     if op.kind not in _WITH_WEIGHTS and (len(set(scales)) > 1 or len(set(zero_points)) > 1):
         cause = f"has a scale per channel for {tensor}, and TFLM knows only the first."
         return cause, "Quantize it per tensor."
+    # Converters have named axes that the scales do not fit, and meant the output's channels.
+    axis = tensor.quantization.axis
+    fits = len(set(scales)) > 1 and tensor.shape[axis:][:1] == (len(scales),)
+    if fits and tensor in op.inputs[1:2] and axis % tensor.rank != _WITH_WEIGHTS[op.kind]:
+        cause = f"has scales along axis {axis} of {tensor}. TFLM and midge use them per output channel."
+        return cause, "Quantize it with one scale for each output channel."
     return None
 
 
