@@ -91,6 +91,8 @@ class Question:
             return abs(x[0] - x[1]) > _STEPS * max(np.max(step_of(each)) for each in op.inputs[:2])
         if op.kind == "CAST" and op.inputs[0].dtype.is_float and op.outputs[0].dtype.name != "bool":
             return (op.outputs[0].dtype.min <= x[0]) & (x[0] <= op.outputs[0].dtype.max)
+        if op.kind.startswith("ARG_") and np.isnan(x[0]).any():  # NaN has no place in an order
+            return np.zeros(op.outputs[0].shape, bool)
         return None
 
     def _check(self, tensor, result, answer):

@@ -233,9 +233,11 @@ def _top_bit(total: Expr) -> Expr:
 def _check_output(node: Node, output: Value, scale: float, zero_point: int) -> None:
     if not math.isclose(output.scale, scale, rel_tol=1e-3) or output.zero_point != zero_point:
         raise ModelError(f"needs scale 1/{1 / scale:.0f} and zero point {zero_point} for its {output}.")
-    if output.dtype is INT8 and output.scale != scale:
+    is_refused = output.dtype is INT8 and output.scale != scale
+    if is_refused or (output.dtype is INT16 and abs(output.scale / scale - 1) > 2**-16):
         cause = f"has an output scale that is only near 1/{1 / scale:.0f}."
-        node.tflm("refuses", cause, f"Give the output scale 1/{1 / scale:.0f} and zero point {zero_point}.")
+        remedy = f"Give the output scale 1/{1 / scale:.0f} and zero point {zero_point}."
+        node.tflm("refuses" if is_refused else "wrong", cause, remedy)
 
 
 OPS = {"SOFTMAX": softmax, "LOG_SOFTMAX": log_softmax}
