@@ -92,7 +92,7 @@ def test_sixteen_bits_cure_rounding_and_are_then_not_offered():
 def test_calibrating_and_sixteen_bits_are_offered_together_where_neither_helps_alone():
     """A rare spike in a unit that counts for little: to hold it takes the steps that the others need."""
     first, second = np.eye(16), WEIGHTS[1].copy()
-    first[0, 0], second[:, 0] = 100, second[:, 0] / 20
+    first[0, 0], second[:, 0] = 100, second[:, 0] / 50
     floats, samples = two_layers(first, second), SAMPLES.copy()
     samples[1:, 0] *= 0.15
     samples[0, 0] = 3

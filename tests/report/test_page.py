@@ -90,7 +90,8 @@ def test_it_shows_the_scores_and_both_diffs_even_on_a_phone(show):
     )
     assert "Accuracy 75.0% on 4 samples" in cells(page, ".tile")
     assert cells(page, "#confusion tr:nth-child(4) > *") == ["square", "", "", "1", "1"]
-    for section, worst in (("#quantization", result.quantization.worst[0].index), ("#dump", 1)):
+    largest = max(result.quantization.layers, key=lambda layer: layer.own_error)
+    for section, worst in (("#quantization", largest.index), ("#dump", 1)):
         assert np.argmax([box["height"] for box in boxes(page, f"{section} rect.own")]) == 1 + worst
     assert "One kernel is wrong" in page.inner_text("#dump")
     page.set_viewport_size({"width": 390, "height": 800})
