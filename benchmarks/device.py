@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from midge.api.model import load_program
+from midge.compiler import Goal
 from midge.export.emulation import BOARDS, Emulator
 from midge.export.generate import generate
-from midge.targets import Goal
 from midge.tools.macs import count_macs
 from midge.tools.trial_inputs import trial_inputs
 from tests.support.needs import HEADLINE_MODELS, headline

@@ -15,7 +15,7 @@ from benchmarks.timing import interpreters, least_microseconds, random_input
 from midge.api.model import load_program
 from midge.engines.jit import host_cpu
 from midge.passes import fold_padding, free_float_order, remove_dead_filters
-from midge.steps import Contract, walk
+from midge.steps import Conv, walk
 from midge.targets import host_target
 from midge.tools.macs import count_macs
 from tests.support import engines, oracles
@@ -82,7 +82,7 @@ def live_macs(program, isa):
     """The model's, less those of the dead filters that midge removes."""
 
     def in_layers(body):
-        return sum(s.output.size * math.prod(s.weights.shape[1:]) for s in body if isinstance(s, Contract))
+        return sum(s.output.size * math.prod(s.weights.shape[1:]) for s in body if isinstance(s, Conv))
 
     thinned = remove_dead_filters(fold_padding(program), host_target(isa).channel_granule)
     return (
@@ -94,8 +94,8 @@ def live_macs(program, isa):
 
 def kind_of(program):
     """The type that does most of the multiplying, or else that of the first input."""
-    free_float_order(program)
-    layers = [step for step in walk(program.body) if isinstance(step, Contract)]
+    program = free_float_order(program)
+    layers = [step for step in walk(program.body) if isinstance(step, Conv)]
     if any(step.accumulator.is_float and not step.may_reorder for step in layers):
         return "float32, in order"
     macs = Counter()

@@ -11,7 +11,7 @@ from midge.engines import jit
 from midge.engines.native import aligned_zeros
 from midge.ir import Builder, Function, Memory, Pointer, const, splat
 from midge.ir.statements import Call
-from midge.kernels.wide.layer import Products
+from midge.kernels.cpu.simd.dot import DotProduct
 from midge.targets import host_target
 
 _TURNS, _REPEATS = 32, 200
@@ -21,8 +21,8 @@ _ROWS, _COLUMNS = 6, 2  # of sums
 def peak_loop(isa):
     """A function that does nothing but multiply values in the first cache, and how many it multiplies."""
     target = host_target(isa)
-    machine = target.wide
-    products = Products(machine, machine.byte_operand or INT16, 0, machine.lanes, may_reorder=True)
+    machine = target.simd
+    products = DotProduct(machine, machine.byte_operand or INT16, 0, machine.lanes, may_reorder=True)
     scratch, state = (Memory(name, UINT8, writable=True) for name in ("scratch", "state"))
 
     b = Builder()

@@ -85,7 +85,7 @@ class Trial:
         """In an arena that starts as noise, between guards that must survive."""
         program = prepared(model)
         compiled = compile_program(program, pick(rng, runnable_targets()))
-        prove(compiled.layout, compiled.choices, compiled.keep)
+        prove(compiled.layout, compiled.choices, compiled.options.keep)
         memory = aligned_zeros(compiled.layout.arena_bytes + 2 * GUARD_BYTES, compiled.target.alignment)
         memory[:] = noise = rng.integers(0, 256, memory.size, np.uint8)
         engine = NativeEngine(NativeCode(Binary.of(compiled)), "model", memory[GUARD_BYTES:-GUARD_BYTES])

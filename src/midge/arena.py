@@ -16,7 +16,7 @@ class Request:
     first: int  # the first and last moments at which it is alive
     last: int
     # It may overlap each of these other blocks, if it starts at least so many bytes before that one.
-    leads: Mapping[int, int] = field(default_factory=dict)
+    safe_offsets: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ class _Packer:
 
         def distance(lower: int, upper: int) -> int:
             return min(
-                align(requests[lower].leads.get(upper, self._sizes[lower]), alignment), self._sizes[lower]
+                align(requests[lower].safe_offsets.get(upper, self._sizes[lower]), alignment),
+                self._sizes[lower],
             )
 
         alive: list[int] = []

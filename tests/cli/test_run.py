@@ -120,7 +120,7 @@ def test_an_option_that_cannot_apply_is_refused(options, cause):
 
 
 def test_kernels_are_shown():
-    assert "generic.contract" in run(MODEL, "--kernels", "--isa", "generic").stdout
+    assert "generic.direct_convolution" in run(MODEL, "--kernels", "--isa", "generic").stdout
     assert json.loads(run(MODEL, "--kernels", "--json").stdout)["kernels"][0]["op"] == "CONV_2D"
 
 

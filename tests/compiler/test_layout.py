@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from midge import GraphBuilder, Quantization
-from midge.compiler import Keep, compile_program
+from midge.compiler import CompileOptions, Goal, Keep, compile_program
 from midge.compiler.proof import UnsoundLayout, prove
-from midge.steps import Contract, Pad, walk
+from midge.steps import Conv, Pad, walk
 from midge.targets import device_target
 from tests.support import corpus, layers, needs
 from tests.support.engines import prepared
@@ -17,7 +17,7 @@ def compiled(build, keep=Keep.OUTPUTS):
     """With the plain kernels, which take no scratch of their own."""
     b = GraphBuilder()
     model = b.build(build(b, np.random.default_rng(0)))
-    return compile_program(prepared(model), device_target("c99", "flash"), keep)
+    return compile_program(prepared(model), device_target("c99"), CompileOptions(keep, Goal.FLASH))
 
 
 def chain_in_place(b, rng):
@@ -110,7 +110,7 @@ def moved(result, buffer, offset):
 
 def test_the_proof_rejects_a_lead_that_is_too_short():
     result = compiled(trails_its_input)
-    (step,) = (step for step in result.program.body if isinstance(step, Contract))
+    (step,) = (step for step in result.program.body if isinstance(step, Conv))
     with pytest.raises(UnsoundLayout, match=r"op 0 \(CONV_2D\) overwrites"):
         prove(moved(result, step.output.buffer, 2), result.choices, result.keep)
 
@@ -140,7 +140,7 @@ def test_a_kernels_scratch_passes_tflms_arena_only_for_speed():
     b, rng = GraphBuilder(), np.random.default_rng(0)
     model = b.build(layers.conv(b, rng, layers.feed(b, rng, (1, 4, 6, 64)), 16, size=(4, 4), padding="VALID"))
     balanced, speed = (
-        compile_program(prepared(model), device_target("cortex-m4", goal), Keep.OUTPUTS)
+        compile_program(prepared(model), device_target("cortex-m4"), CompileOptions(Keep.OUTPUTS, Goal(goal)))
         for goal in ("balanced", "speed")
     )
     assert balanced.layout.scratch_bytes <= 4 * 6 * 64 + 3 * 16 < speed.layout.scratch_bytes
@@ -151,6 +151,8 @@ def test_a_kernels_scratch_passes_tflms_arena_only_for_speed():
 @pytest.mark.parametrize("path", corpus.model_paths())
 @pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55", "rv32imc"])
 def test_no_real_model_needs_more_than_tflms_arena_head(path, core):
-    layout = compile_program(prepared(needs.corpus(path)), device_target(core), Keep.OUTPUTS).layout
+    layout = compile_program(
+        prepared(needs.corpus(path)), device_target(core), CompileOptions(Keep.OUTPUTS)
+    ).layout
     (row,) = (row for row in needs.corpus_table("index.tsv") if row["path"] == path)
     assert layout.scratch_bytes <= int(row["arena_head_bytes"])

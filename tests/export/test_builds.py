@@ -9,7 +9,6 @@ import pytest
 import midge
 from midge.export.emulation import BOARDS, Build, Emulator
 from midge.export.generate import generate
-from midge.kernels import dsp, helium, tiled
 from tests.support import builds, needs
 from tests.support.devices import need_tools
 from tests.support.engines import prepared, reference
@@ -29,15 +28,13 @@ def test_a_covering_sample_of_the_matrix(target, build):
         builds.check(name, target, build)
 
 
-@pytest.mark.parametrize(
-    ("target", "family"), [("cortex-m55", helium), ("cortex-m4", dsp), ("rv32imc", tiled)]
-)
-def test_the_matrix_reaches_every_tuned_kernel(target, family):
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc"])
+def test_the_matrix_reaches_every_tuned_kernel(target):
     exports = [builds.exported(name, target)[0] for name in builds.CASES]
     chosen = {choice.name for export in exports for choice in export.compiled.choices.values()}
-    prefix = family.__name__.rpartition(".")[2]
+    family = exports[0].compiled.target.kernel_families[0]
     assert {
-        f"{prefix}.{each.__name__}" for kernels in family.CANDIDATES.values() for each in kernels
+        f"{family.name}.{each.__name__}" for form in family.candidates.values() for each in form
     } <= chosen
 
 

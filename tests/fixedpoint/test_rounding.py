@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from midge.fixedpoint.floats import exp
 from midge.fixedpoint.functions import exp_of_negative, reciprocal_of_one_plus
-from midge.fixedpoint.rounding import rescale
+from midge.fixedpoint.rounding import multiply_by_quantized_multiplier
 from midge.fixedpoint.scales import Multiplier
 from midge.ir import evaluate
 
@@ -19,7 +19,12 @@ from midge.ir import evaluate
 def test_rescale_rounds_up_and_then_away_from_zero(x, mantissa, right):
     high = math.floor(Fraction(x * mantissa, 2**31) + Fraction(1, 2))
     expected = math.copysign(math.floor(Fraction(abs(high), 2**right) + Fraction(1, 2)), high)
-    assert evaluate(lambda value: rescale(value, mantissa, -right), np.array(x, np.int32)) == expected
+    assert (
+        evaluate(
+            lambda value: multiply_by_quantized_multiplier(value, mantissa, -right), np.array(x, np.int32)
+        )
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

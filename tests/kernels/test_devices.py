@@ -1,14 +1,13 @@
 import math
 import os
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from midge import Quantization
 from midge.export.generate import generate
-from midge.kernels import dsp, helium, select_kernel, tiled
-from midge.steps import Contract
+from midge.kernels import select_kernel
+from midge.steps import Conv
 from midge.targets import device_target
 from tests.support import oracles
 from tests.support.device_cases import FAMILIES, device_case
@@ -30,10 +29,10 @@ def test_tuned_kernels_equal_tflm(case, engine):
 def select_lean(step, target):
     """With no scratch, or with room for one window if that meets padding."""
     room = math.inf
-    if isinstance(step, Contract) and not step.is_depthwise:
+    if isinstance(step, Conv) and not step.is_depthwise:
         window = math.prod(step.weights.shape[1:]) * step.input.dtype.size
         room = window + 15 if any(slide.is_padded for slide in step.window) else 0
-    return select_kernel(step, replace(target, is_lean=True), room)
+    return select_kernel(step, target, room)
 
 
 @pytest.mark.parametrize("family", ["convolution", "pointwise", "dense", "odd-scales", "int16"])
@@ -55,20 +54,19 @@ def test_the_c_that_stands_in_for_assembly_equals_tflm(case, target):
     case.check(lambda model, runs: run_on_host(generate(prepared(model), target=target), runs, flags=["-O0"]))
 
 
-@pytest.mark.parametrize(
-    ("target", "family"), [("cortex-m55", helium), ("cortex-m4", dsp), ("rv32imc", tiled)]
-)
-def test_the_cases_reach_every_tuned_kernel(target, family):
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc"])
+def test_the_cases_reach_every_tuned_kernel(target):
     chosen = {
         select(step, device_target(target)).name
         for select in (select_kernel, select_lean)
         for case in CASES
         for step in prepared(case.model()).body
     }
-    prefix = family.__name__.rpartition(".")[2]
-    assert {
-        f"{prefix}.{each.__name__}" for kernels in family.CANDIDATES.values() for each in kernels
-    } <= chosen
+    family = device_target(target).kernel_families[0]
+    candidates = [
+        each for forms in (family.candidates, family.lean) for form in forms.values() for each in form
+    ]
+    assert {f"{family.name}.{each.__name__}" for each in candidates} <= chosen
 
 
 @every_device

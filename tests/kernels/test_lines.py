@@ -32,7 +32,7 @@ def staircases(b, rng):
 
 
 MODEL = Case("staircases", staircases).model
-TARGETS = [target for target in host.runnable_targets() if target.wide]
+TARGETS = [target for target in host.runnable_targets() if target.simd]
 ENGINES = {
     **{engines.target_id(target): partial(engines.native, target) for target in TARGETS},
     **{f"like-{target.name}": engines.by_meaning(target) for target in (host.AVX512, host.AVX2)},

@@ -55,7 +55,7 @@ def test_the_tuned_kernel_is_chosen(name, isa):
 def test_each_kernel_that_declines_says_why(isa):
     info = only_op(lambda b, rng: b.op("CONV_2D", [image(b, rng), layers.feed(b, rng, (4, 3, 3, 12))]), isa)
     assert info.kernels == ("scalar.convolve",)
-    assert list(info.declined) == [f"{isa}.convolution", f"{isa}.contract"]
+    assert list(info.declined) == [f"{isa}.convolution", f"{isa}.direct_convolution"]
     assert all("not constant" in reason for reason in info.declined.values())
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from midge import Quantization
 from midge.compiler import compile_program
-from midge.kernels.wide.blocking import cheapest_blocking
-from midge.kernels.wide.layer import Layer
+from midge.kernels.cpu.simd.dot import SimdConvolution
+from midge.kernels.cpu.simd.gemm import cheapest_blocking
 from midge.targets.host import AVX2, AVX512
 from tests.ops.test_contract import conv
 from tests.support import oracles
@@ -98,5 +98,5 @@ def test_sums_that_could_wrap_take_them_all():
 @every_machine
 @pytest.mark.parametrize("case", LIGHT, ids=lambda case: case.name)
 def test_light_weights_are_multiplied_as_bytes(case, target):
-    layer = Layer.of(_choice(case, target)[0], target.wide)
+    layer = SimdConvolution.on(target.simd, _choice(case, target)[0])
     assert cheapest_blocking(layer.ways_to_multiply()).layer.products.saturates

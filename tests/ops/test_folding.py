@@ -5,7 +5,7 @@ import midge
 from midge import GraphBuilder, Quantization
 from midge.compiler import compile_program
 from midge.export.generate import generate
-from midge.steps import Contract, walk
+from midge.steps import Conv, walk
 from midge.targets.host import runnable_targets
 from tests.support import oracles
 from tests.support.engines import prepared
@@ -64,7 +64,7 @@ def test_weights_are_transposed_at_load():
 def test_weights_are_widened_on_the_desktop_alone(case):
     program = prepared(case.model())
     (layer,) = compile_program(program, runnable_targets()[0]).program.body
-    assert isinstance(layer, Contract) and layer.weights.constant is not None
+    assert isinstance(layer, Conv) and layer.weights.constant is not None
     assert kinds(generate(program).compiled.program) == ["DEQUANTIZE", "FULLY_CONNECTED"]
 
 

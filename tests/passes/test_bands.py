@@ -8,7 +8,7 @@ import midge
 from midge.cli import main
 from midge.export.emulation import Emulator
 from midge.export.generate import generate
-from midge.passes import Stretch, is_row_wise, readers_of
+from midge.passes import Cascade, is_row_wise, readers_of
 from midge.steps import Workspace, run
 from tests.support import layers, networks
 from tests.support.devices import every_core, need_tools
@@ -41,7 +41,7 @@ def test_bands_compute_what_whole_layers_do(seed):
     def in_bands(model, runs):
         program = prepared(model)
         assert all(map(is_row_wise, program.body))
-        block = Stretch.of(program.body, 2 + seed % 7, readers_of(program)).as_block()
+        block = Cascade.of(program.body, 2 + seed % 7, readers_of(program)).as_block()
         assert len(block) > len(program.body)
         for (x,) in runs:
             workspace = Workspace()
@@ -49,7 +49,7 @@ def test_bands_compute_what_whole_layers_do(seed):
             run(block, workspace)
             yield [workspace[program.outputs[0]]]
 
-    Case(f"stretch-{seed}", random_stretch).check(in_bands)
+    Case(f"cascade-{seed}", random_stretch).check(in_bands)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from midge.passes import remove_dead_filters
-from midge.steps import Contract
+from midge.steps import Conv
 from tests.support import layers
 from tests.support.devices import every_device
 from tests.support.engines import prepared
@@ -83,7 +83,7 @@ CASES = [Case(build.__name__, build) for build in FILTERS_LEFT]
 
 def first_layers_filters(case, granule):
     body = remove_dead_filters(prepared(case.model()), granule).body
-    return next(step for step in body if isinstance(step, Contract)).output.shape[3]
+    return next(step for step in body if isinstance(step, Conv)).output.shape[3]
 
 
 @every_case(CASES)

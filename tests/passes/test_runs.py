@@ -1,4 +1,4 @@
-from midge.kernels.vector.elementwise import map_axes
+from midge.kernels.cpu.vector.elementwise import map_axes
 from midge.passes import lengthen_runs
 from tests.support import layers
 from tests.support.engines import prepared

@@ -8,10 +8,10 @@ import pytest
 import midge
 from midge.dtypes import FLOAT32, INT32
 from midge.ops import prepare
-from midge.steps import Combine, Contract, Pad, Pool, Routine, Scan, Slide, Switch, View, Window, copy
+from midge.steps import Combine, Conv, Pad, Pool, Routine, Scan, Switch, View, Window, WindowAxis, copy
 from midge.tflite import read_bytes
 
-WINDOW = Window(Slide(2, 2), Slide(3, 3))
+WINDOW = Window(WindowAxis(2, 2), WindowAxis(3, 3))
 
 
 def new(*shape):
@@ -19,7 +19,7 @@ def new(*shape):
 
 
 def contract(x, y, weights=(4, 1, 1, 4), bias=4, window=WINDOW):
-    return Contract(y, x, new(*weights), new(bias), window, FLOAT32, None)
+    return Conv(y, x, new(*weights), new(bias), window, FLOAT32, None)
 
 
 def prepare_with(make):
@@ -40,7 +40,7 @@ UNSOUND = {
     "no broadcast": lambda x, y: copy(y, new(3)),
     "rank": lambda x, y: copy(y, new(1, 1, 2, 3, 4)),
     "into a constant": lambda x, y: copy(View.of("constant", np.zeros(x.shape, np.float32)), x),
-    "window": lambda x, y: contract(x, y, window=Window(Slide(3, 2), Slide(3, 3))),
+    "window": lambda x, y: contract(x, y, window=Window(WindowAxis(3, 2), WindowAxis(3, 3))),
     "weights": lambda x, y: contract(x, y, weights=(2, 1, 1, 4)),
     "groups": lambda x, y: contract(x, y, weights=(4, 1, 1, 3)),
     "bias": lambda x, y: contract(x, y, bias=3),

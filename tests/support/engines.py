@@ -19,7 +19,8 @@ from midge.compiler.proof import prove
 from midge.engines import Binary, NativeCode, NativeEngine
 from midge.engines.native import aligned_zeros
 from midge.export.generate import generate
-from midge.targets import WideInstructions, host_target
+from midge.isa import Simd
+from midge.targets import host_target
 from midge.targets.host import runnable_targets
 from tests.support import needs
 
@@ -44,7 +45,7 @@ def reference(model, runs, **options):
 def native(target, model, runs, **options):
     """In an arena that starts as noise, between guards that must survive, as must the inputs."""
     compiled = compile_program(program := prepared(model, **options), target)
-    prove(compiled.layout, compiled.choices, compiled.keep)
+    prove(compiled.layout, compiled.choices, compiled.options.keep)
     memory = aligned_zeros(compiled.layout.arena_bytes + 2 * GUARD_BYTES, target.alignment)
     memory[:] = noise = np.random.default_rng(0).integers(0, 256, memory.size, np.uint8)
     engine = NativeEngine(NativeCode(Binary.of(compiled)), "model", memory[GUARD_BYTES:-GUARD_BYTES])
@@ -60,8 +61,8 @@ def native(target, model, runs, **options):
 
 def by_meaning(target):
     """An engine with the target's registers, where each instruction is what it means."""
-    machine = WideInstructions(**vars(target.wide))
-    return partial(native, replace(target, features=host_target().features, wide=machine))
+    machine = Simd(**vars(target.simd))
+    return partial(native, replace(target, features=host_target().features, simd=machine))
 
 
 def host_c(model, runs, **options):

@@ -10,16 +10,17 @@ from typing import TypeAlias
 
 from midge import limits
 from midge.api.description import Description
-from midge.compiler import Keep, compile_program
+from midge.compiler import CompileOptions, Keep, compile_program
 from midge.custom import CustomOp
 from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEngine
 from midge.engines.cache import cached
 from midge.errors import InputError
 from midge.fixedpoint.arithmetic import Arithmetic
 from midge.graph import Graph
+from midge.isa import Target
 from midge.ops import prepare
 from midge.steps import Program
-from midge.targets import Target, host_target
+from midge.targets import host_target
 from midge.tflite import read_bytes, read_content
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -70,7 +71,9 @@ class Recipe:
 
     def _compile(self, target: Target) -> tuple[Description, Binary]:
         program = self.program()
-        compiled = compile_program(program, target, Keep.TENSORS if self.preserve_tensors else Keep.INPUTS)
+        compiled = compile_program(
+            program, target, CompileOptions(Keep.TENSORS if self.preserve_tensors else Keep.INPUTS)
+        )
         return Description.of(program, compiled), Binary.of(compiled)
 
     def _options(self) -> str | None:

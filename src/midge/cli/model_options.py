@@ -5,7 +5,7 @@ import re
 import click
 
 from midge.cli.parameters import Command, with_options
-from midge.targets import Goal
+from midge.compiler import Goal
 
 
 def model_options(command: Command) -> Command:

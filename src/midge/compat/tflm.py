@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from midge.api.recipe import ModelSource, Recipe, content_of
 from midge.compat.session import Refusal, Session, copied, quantization_parameters, scalar_type, tensor_at
-from midge.compiler import Keep, compile_program
+from midge.compiler import CompileOptions, Keep, compile_program
 from midge.errors import InputError, RunError
 from midge.graph import Tensor
 from midge.targets import device_target
@@ -117,7 +117,9 @@ class Interpreter:
 
     def print_allocations(self) -> None:
         """On standard error, as TFLM does. The figures are those of `midge export`, and a floor for TFLM."""
-        layout = compile_program(self._recipe.program(), device_target("c99"), Keep.OUTPUTS).layout
+        layout = compile_program(
+            self._recipe.program(), device_target("c99"), CompileOptions(Keep.OUTPUTS)
+        ).layout
         least = self._head_bytes()
         print(
             f"[midge] Arena allocation total {layout.arena_bytes} bytes",

@@ -1,6 +1,7 @@
 """From a program to functions over one arena: simplify, select kernels, plan memory, write the calls."""
 
-from midge.compiler.layout import Keep, Layout
+from midge.compiler.layout import Layout
+from midge.compiler.options import CompileOptions, Goal, Keep
 from midge.compiler.pipeline import Compiled, compile_program
 
-__all__ = ["Compiled", "Keep", "Layout", "compile_program"]
+__all__ = ["CompileOptions", "Compiled", "Goal", "Keep", "Layout", "compile_program"]

@@ -1,4 +1,4 @@
-"""Chooses the stretches of layers that run in bands, for the least RAM or to meet a budget."""
+"""Chooses which layers run as cascades (see passes/bands.py), for the least RAM or to meet a budget."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from midge.compiler.layout import Layout
 from midge.kernels import Choice
-from midge.passes import Stretch, is_row_wise, readers_of
+from midge.passes import Cascade, is_row_wise, readers_of
 from midge.steps import Block, Program, Step, Storage
 
-_LONGEST_STRETCH = 12
+_LONGEST_CASCADE = 12
 _COUNTS = (2, 4, 8, 16, 32)
 
 
@@ -18,7 +18,7 @@ class _Option(NamedTuple):
 
     start: int
     bytes: int  # an estimate, which leaves out gaps in the arena
-    stretch: Stretch | None  # None for a single step as it is
+    cascade: Cascade | None  # None for a single step as it is
 
 
 class Banding:
@@ -26,7 +26,7 @@ class Banding:
         self._layout, self._choices = layout, choices
         self._body, self._readers = layout.program.body, readers_of(layout.program)
         self._needs = [layout.least_bytes(step) for step in self._body]
-        # A stretch is only tried around steps that need more than this, which no plan can go below.
+        # A cascade is only tried around steps that need more than this, which no plan can go below.
         self._floor = max(
             [need for step, need in zip(self._body, self._needs, strict=True) if not is_row_wise(step)]
             + [view.buffer.nbytes for view in layout.program.inputs],
@@ -41,13 +41,16 @@ class Banding:
             peaks.append(min(max(peaks[option.start], option.bytes) for option in options))
         return peaks[-1]
 
-    def within(self, limit: int) -> list[Stretch]:
-        """Those with the fewest bands that are estimated to need at most `limit`, or else `least_bytes`."""
+    def within(self, limit: int) -> list[Cascade]:
+        """The cascades that bring the estimated arena down to `limit` bytes with the fewest kernel calls.
+
+        If none can, those that bring it lowest. `plans[n]` is the best plan for the first n steps.
+        """
         limit = max(limit, self.least_bytes)
-        plans: dict[int, list[Stretch]] = {0: []}
+        plans: dict[int, list[Cascade]] = {0: []}
         for stop, options in enumerate(self._options, 1):
             if fitting := [
-                plans[option.start] + ([option.stretch] if option.stretch else [])
+                plans[option.start] + ([option.cascade] if option.cascade else [])
                 for option in options
                 if option.bytes <= limit and option.start in plans
             ]:
@@ -56,33 +59,33 @@ class Banding:
                 )
         return plans[len(self._body)]
 
-    def program(self, stretches: list[Stretch]) -> Program:
-        changes: dict[Step, Block] = {step: [] for stretch in stretches for step in stretch.steps}
-        changes |= {stretch.steps[0]: stretch.as_block() for stretch in stretches}
+    def program(self, cascades: list[Cascade]) -> Program:
+        changes: dict[Step, Block] = {step: [] for cascade in cascades for step in cascade.steps}
+        changes |= {cascade.steps[0]: cascade.as_block() for cascade in cascades}
         body = [new for step in self._body for new in changes.get(step, [step])]
         return replace(self._layout.program, body=body)
 
     def _ending_at(self, stop: int) -> Iterator[_Option]:
         yield _Option(stop - 1, self._needs[stop - 1], None)
-        for start in range(stop - 2, max(stop - _LONGEST_STRETCH, 0) - 1, -1):
+        for start in range(stop - 2, max(stop - _LONGEST_CASCADE, 0) - 1, -1):
             steps = [step for step in self._body[start:stop] if is_row_wise(step)]
             if len(steps) < stop - start or not self._layout.saved_copies.isdisjoint(steps):
                 return
-            peak, stretch = max(self._needs[start:stop]), Stretch.of(steps, 1, self._readers)
-            if stretch and peak > self._floor and (whole := self._whole_bytes(stretch)) < peak:
+            peak, cascade = max(self._needs[start:stop]), Cascade.of(steps, 1, self._readers)
+            if cascade and peak > self._floor and (whole := self._whole_bytes(cascade)) < peak:
                 for count in _COUNTS:
-                    stretch = replace(stretch, count=count)
-                    yield _Option(start, whole + stretch.band_bytes, stretch)
+                    cascade = replace(cascade, count=count)
+                    yield _Option(start, whole + cascade.band_bytes, cascade)
 
-    def _whole_bytes(self, stretch: Stretch) -> int:
+    def _whole_bytes(self, cascade: Cascade) -> int:
         """The tensors that are alive during any of its steps but are not inner, and a kernel's scratch."""
-        own = {view.buffer for step in stretch.steps for view in (*step.reads, *step.writes)}
+        own = {view.buffer for step in cascade.steps for view in (*step.reads, *step.writes)}
         scratch = [
             {view.buffer for view in self._choices[step].kernel.views.values()} - own
-            for step in stretch.steps
+            for step in cascade.steps
         ]
         alive = (
-            set().union(*map(self._layout.alive_during, stretch.steps)).difference(stretch.inner, *scratch)
+            set().union(*map(self._layout.alive_during, cascade.steps)).difference(cascade.inner, *scratch)
         )
         largest_scratch = max(sum(buffer.nbytes for buffer in buffers) for buffers in scratch)
         return sum(buffer.nbytes for buffer in alive if buffer.storage is Storage.ARENA) + largest_scratch

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from midge.compiler.layout import Layout
 from midge.dtypes import UINT8
 from midge.ir import Builder, Expr, Function, Memory, Pointer
-from midge.ir.statements import Body, Call, CallOut, Layer, Repeat, Return, Verbatim
+from midge.ir.statements import Body, Call, CallOut, OpBlock, Repeat, Return, Verbatim
 from midge.kernels import Choice
 from midge.steps import Block, Buffer, Fail, Origin, Step, Storage, Switch, View, While, walk
 from midge.steps.foreign import Host, Vendor
@@ -14,7 +14,7 @@ from midge.steps.foreign import Host, Vendor
 _WORK_BETWEEN_POLLS = 2**26  # so that a small model has none
 
 
-def _ends_of_stretches(block: Block) -> Iterator[Step]:
+def _steps_to_poll_at(block: Block) -> Iterator[Step]:
     work = 0
     for step in walk(block):
         work += step.work
@@ -30,7 +30,7 @@ class Calls:
         self._scratch = Memory("scratch", UINT8, writable=True)
         self._state = Memory("state", UINT8, writable=True)
         self._constants: dict[Buffer, Memory] = {}
-        self._polled = set(_ends_of_stretches(layout.program.body))
+        self._polled = set(_steps_to_poll_at(layout.program.body))
         self.failures: dict[int, str] = {}
         self.hosts: dict[int, Host] = {}  # by the status of their failure
 
@@ -49,7 +49,7 @@ class Calls:
                 is_main = origin.subgraph == self._main
                 polls = not self._polled.isdisjoint(steps)
                 label = f"op{origin.index}" if is_main else f"sub{origin.subgraph}_op{origin.index}"
-                body.append(Layer(label, str(origin), b.body, origin.index if is_main else None, polls))
+                body.append(OpBlock(label, str(origin), b.body, origin.index if is_main else None, polls))
         return body
 
     def _step(self, b: Builder, step: Step) -> None:

@@ -1,6 +1,5 @@
 """Gives each buffer its place in the arena, which holds the scratch and then the state."""
 
-import enum
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,25 +7,13 @@ from functools import cached_property
 
 from midge import arena
 from midge.compiler.lifetimes import Lifetimes
+from midge.compiler.options import Keep
+from midge.isa import Target
 from midge.kernels import Choice
 from midge.passes import Aliases, Nesting, find_aliases, reorder
-from midge.steps import Buffer, Origin, Program, Step, Storage, View, walk
-from midge.targets import Target
+from midge.steps import Buffer, Origin, Program, Step, Storage, walk
 
 _SEARCH_EFFORT = 60_000  # blocks placed: a fraction of a second
-
-
-class Keep(enum.Enum):
-    """What can still be read after an inference."""
-
-    OUTPUTS = enum.auto()
-    INPUTS = enum.auto()  # and the outputs
-    TENSORS = enum.auto()  # all those of the main subgraph
-
-    def views(self, program: Program) -> list[View]:
-        if self is Keep.TENSORS:
-            return list(program.tensors.values())
-        return program.outputs + (program.inputs if self is Keep.INPUTS else [])
 
 
 @dataclass(frozen=True)
@@ -49,16 +36,16 @@ class Layout:
         """The scratch that a step needs if its output overlaps an input as far as it may."""
         alive = self.alive_during(step)
         savings = (
-            min(output.nbytes - lead, source.nbytes, output.nbytes)
+            min(output.nbytes - safe_offset, source.nbytes, output.nbytes)
             for output in alive & {view.buffer for view in step.writes}
-            for source, lead in self._leads.get(output, {}).items()
+            for source, safe_offset in self._safe_offsets.get(output, {}).items()
             if source in alive
         )
         return sum(buffer.nbytes for buffer in alive) - max([0, *savings])
 
     @cached_property
-    def _leads(self) -> dict[Buffer, dict[Buffer, int]]:
-        return self.lifetimes.leads()
+    def _safe_offsets(self) -> dict[Buffer, dict[Buffer, int]]:
+        return self.lifetimes.safe_offsets()
 
     @cached_property
     def _alive(self) -> dict[Step, list[Buffer]]:
@@ -97,7 +84,7 @@ def lay_out(program: Program, choices: Mapping[Step, Choice], keep: Keep, target
             aliases = find_aliases(ordered, nesting, alignment=4)
         return _lay_out(ordered, choices, aliases, keep, target.alignment, effort)
 
-    if not target.is_device:
+    if not target.has_scarce_memory:
         return attempt(program, Nesting.NONE if keep is Keep.TENSORS else Nesting.ALL)
     orders = {tuple(ordered.body): ordered for ordered in (program, reorder(program))}.values()
     nestings = {
@@ -119,12 +106,15 @@ def _lay_out(
 ) -> Layout:
     lifetimes = Lifetimes(program, choices, aliases, keep.views(program))
     scratch = [buffer for buffer in lifetimes.spans if buffer.storage is Storage.ARENA]
-    numbers, leads = {buffer: number for number, buffer in enumerate(scratch)}, lifetimes.leads()
+    numbers, safe_offsets = (
+        {buffer: number for number, buffer in enumerate(scratch)},
+        lifetimes.safe_offsets(),
+    )
     requests = [
         arena.Request(
             buffer.nbytes,
             *lifetimes.spans[buffer],
-            {numbers[source]: lead for source, lead in leads.get(buffer, {}).items()},
+            {numbers[source]: safe_offset for source, safe_offset in safe_offsets.get(buffer, {}).items()},
         )
         for buffer in scratch
     ]

@@ -27,11 +27,11 @@ class Lifetimes:
                 if first < start <= last <= end or start <= first <= end < last:
                     self.spans[buffer] = (min(first, start), max(last, end))
 
-    def leads(self) -> dict[Buffer, dict[Buffer, int]]:
+    def safe_offsets(self) -> dict[Buffer, dict[Buffer, int]]:
         """For a buffer that is born in the step in which another dies: how far before that it must start."""
         found: dict[Buffer, dict[Buffer, int]] = {}
         for step, now in self.moments.items():
-            if step not in self._choices or not (leads := self._choices[step].leads):
+            if step not in self._choices or not (safe_offsets := self._choices[step].safe_offsets):
                 continue
             output, output_offset = self._aliases.home(step.writes[0])
             homes = [(view, *self._aliases.home(view)) for view in step.reads]
@@ -45,10 +45,10 @@ class Lifetimes:
                 if (
                     hands_over
                     and {source.storage, output.storage} == {Storage.ARENA}
-                    and all(view in leads for view, _ in views)
+                    and all(view in safe_offsets for view, _ in views)
                 ):
                     found.setdefault(output, {})[source] = max(
-                        leads[view] + output_offset - offset for view, offset in views
+                        safe_offsets[view] + output_offset - offset for view, offset in views
                     )
         return found
 

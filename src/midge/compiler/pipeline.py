@@ -7,13 +7,15 @@ from typing import NamedTuple
 from midge import limits
 from midge.compiler.banding import Banding
 from midge.compiler.calls import Calls
-from midge.compiler.layout import Keep, Layout, lay_out
+from midge.compiler.layout import Layout, lay_out
+from midge.compiler.options import CompileOptions, Goal, Keep
 from midge.compiler.proof import prove
 from midge.errors import ModelError
 from midge.ir import Function
+from midge.isa import Backend, Target
 from midge.kernels import Choice, select_kernel
 from midge.passes import (
-    Stretch,
+    Cascade,
     fold_padding,
     free_float_order,
     lengthen_runs,
@@ -21,13 +23,13 @@ from midge.passes import (
     tabulate_chains,
     widen_constants,
 )
-from midge.steps import Computation, Program, Step, walk
+from midge.steps import Computation, Map, Program, Step, walk
 from midge.steps.foreign import Host
-from midge.targets import Goal, Target
 from midge.tflite.tflm_arena import head_bytes
 
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
 _MOST_TRIES = 4
+_DEFAULTS = CompileOptions()
 
 
 @dataclass(frozen=True)
@@ -36,68 +38,67 @@ class Compiled:
 
     program: Program
     target: Target
-    keep: Keep
+    options: CompileOptions
     choices: dict[Step, Choice]
     layout: Layout
     reset: Function
     invoke: Function
     failures: dict[int, str]
     hosts: dict[int, Host]  # by the status of their failure
-    stretches: Sequence[Stretch]  # that run in bands
+    cascades: Sequence[Cascade]  # that run in bands
     unbanded: Layout
 
 
 class _Plan(NamedTuple):
     layout: Layout
     choices: dict[Step, Choice]
-    stretches: Sequence[Stretch] = ()
+    cascades: Sequence[Cascade] = ()
 
 
-def compile_program(
-    program: Program, target: Target, keep: Keep = Keep.INPUTS, arena_budget: int | None = None
-) -> Compiled:
-    """A budget that cannot be met gives the smallest arena that was found."""
-    if keep is not Keep.TENSORS:
-        program = fold_padding(program if target.is_device else lengthen_runs(widen_constants(program)))
-        program = remove_dead_filters(tabulate_chains(program), target.channel_granule)
-    free_float_order(program)
-    plan = unbanded = _plan(program, target, keep)
-    if target.goal is Goal.RAM or (arena_budget is not None and plan.layout.arena_bytes > arena_budget):
-        plan = _in_bands(plan, target, keep, 0 if target.goal is Goal.RAM else arena_budget or 0)
-    layout, choices, stretches = plan
+def compile_program(program: Program, target: Target, options: CompileOptions = _DEFAULTS) -> Compiled:
+    if options.keep is not Keep.TENSORS:
+        program = program if target.has_scarce_memory else lengthen_runs(widen_constants(program))
+        program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)
+    plan = unbanded = _plan(free_float_order(program), target, options)
+    budget = 0 if options.goal is Goal.RAM else options.arena_budget
+    if budget is not None and plan.layout.arena_bytes > budget:
+        plan = _in_bands(plan, target, options, budget)
+    layout, choices, cascades = plan
     needs = f"{program.graph.source}: the model needs an arena of {layout.arena_bytes:,} bytes"
     limits.ARENA_BYTES.check(layout.arena_bytes, needs)
-    if target.is_device:
+    if target.backend is Backend.C:
         if layout.arena_bytes > limits.MAX_INT32:
             raise ModelError(f"{needs}, which is more than exported C can address.")
-        prove(layout, choices, keep)
+        prove(layout, choices, options.keep)
     program = layout.program
     calls = Calls(choices, layout)
     reset, invoke = calls.function("reset", program.reset), calls.function("invoke", program.body)
     return Compiled(
         program,
         target,
-        keep,
+        options,
         choices,
         layout,
         reset,
         invoke,
         calls.failures,
         calls.hosts,
-        stretches,
+        cascades,
         unbanded.layout,
     )
 
 
-def _plan(program: Program, target: Target, keep: Keep) -> _Plan:
+def _plan(program: Program, target: Target, options: CompileOptions) -> _Plan:
+    # Generic kernels take the least flash. But a tuned Map is hardly larger, and may need no float routines.
+    smallest = replace(target, kernel_families=()) if options.goal is Goal.FLASH else target
     choices: dict[Step, Choice] = {
-        step: select_kernel(step, target)
+        step: select_kernel(step, target if isinstance(step, Map) else smallest)
         for step in walk(program.reset + program.body)
         if isinstance(step, Computation)
     }
-    plan = _Plan(lay_out(program, choices, keep, target), choices)
-    if target.is_device and keep is Keep.OUTPUTS and target.goal is not Goal.SPEED:
-        return _within(head_bytes(program.graph, program.main_index), plan, target)
+    plan = _Plan(lay_out(program, choices, options.keep, target), choices)
+    if target.has_scarce_memory and options.keep is Keep.OUTPUTS and options.goal is not Goal.SPEED:
+        return _within(head_bytes(program.graph, program.main_index), plan, smallest)
     return plan
 
 
@@ -110,7 +111,7 @@ def _within(ceiling: int, plan: _Plan, target: Target) -> _Plan:
     tensors = {step: layout.least_bytes(step) - own for step, own in scratch.items()}
     ceiling = max([ceiling, *tensors.values()])
     leaner: dict[Step, Choice] = {
-        step: select_kernel(step, replace(target, is_lean=True), ceiling - tensors[step])
+        step: select_kernel(step, target, ceiling - tensors[step])
         for step, own in scratch.items()
         if isinstance(step, Computation) and tensors[step] + own > ceiling
     }
@@ -120,16 +121,16 @@ def _within(ceiling: int, plan: _Plan, target: Target) -> _Plan:
     return lean if lean.layout.scratch_bytes < layout.scratch_bytes else plan
 
 
-def _in_bands(plan: _Plan, target: Target, keep: Keep, budget: int) -> _Plan:
+def _in_bands(plan: _Plan, target: Target, options: CompileOptions, budget: int) -> _Plan:
     """The estimates leave out gaps, so a plan that overshoots is made again with a lower limit."""
     banding = Banding(plan.layout, plan.choices)
     limit = max(budget - plan.layout.state_bytes, int(banding.least_bytes / _WORTHWHILE) * (not budget))
-    tried: list[Sequence[Stretch]] = [[]]
+    tried: list[Sequence[Cascade]] = [[]]
     for turns_left in reversed(range(_MOST_TRIES)):
-        stretches = banding.within(limit if turns_left else 0)
-        if stretches not in tried:
-            tried.append(stretches)
-            banded = _plan(banding.program(stretches), target, keep)._replace(stretches=stretches)
+        cascades = banding.within(limit if turns_left else 0)
+        if cascades not in tried:
+            tried.append(cascades)
+            banded = _plan(banding.program(cascades), target, options)._replace(cascades=cascades)
             size = banded.layout.arena_bytes
             if size <= budget or size < plan.layout.arena_bytes * (1 if budget else _WORTHWHILE):
                 plan = banded

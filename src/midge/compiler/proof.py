@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from midge.compiler.layout import Keep, Layout
+from midge.compiler.layout import Layout
+from midge.compiler.options import Keep
 from midge.dtypes import Array
 from midge.kernels import Choice
-from midge.steps import Block, Buffer, Contract, Map, Pool, Step, Storage, Switch, View, While, walk
+from midge.steps import Block, Buffer, Conv, Map, Pool, Step, Storage, Switch, View, While, walk
 
 _UNWRITTEN = 0
 
@@ -101,7 +102,7 @@ class _Simulation:
         never = output.size
         overwritten_by = np.full(self._arena.size, never, np.int32)
         self._in(overwritten_by, output)[...] = np.arange(never).reshape(*output.shape, 1)
-        in_order = step in self._choices and source in self._choices[step].leads
+        in_order = step in self._choices and source in self._choices[step].safe_offsets
         last_readers = _last_readers(step, source) if in_order else np.array(never)
         if (self._in(overwritten_by, source) < last_readers[..., None]).any():
             raise UnsoundLayout(f"{where} overwrites {source.buffer.name!r} while it still reads it")
@@ -136,7 +137,7 @@ def _last_readers(step: Step, source: View) -> Array:
     outputs = np.arange(step.writes[0].size).reshape(step.writes[0].shape)
     if isinstance(step, Map):
         return outputs
-    assert isinstance(step, Contract | Pool)
+    assert isinstance(step, Conv | Pool)
     last = np.full((*source.shape[:3], 1), -1)
     for _, _, readers, cells in step.window.taps():
         last[cells] = np.maximum(last[cells], outputs[readers][..., -1:])

@@ -12,7 +12,7 @@ from midge.emit.llvm_driver import CLOCK, ENTRY, GO_ON, STOPPED
 from midge.emit.llvm_values import ValuePrinter, type_of
 from midge.ir import Function, Memory, Pointer, Var, variable
 from midge.ir import statements as s
-from midge.targets import Target
+from midge.isa import Target
 
 TUNED = '"tuned"'  # marks a function that LLVM's slower passes would not improve
 
@@ -124,7 +124,7 @@ class _FunctionPrinter(ValuePrinter):
                 )
             case s.CallOut():
                 self._call_out(statement)
-            case s.Layer():
+            case s.OpBlock():
                 if statement.polls:
                     self._poll()
                 self._body(statement.body)

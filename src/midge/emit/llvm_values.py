@@ -6,7 +6,7 @@ import numpy as np
 
 from midge.dtypes import BOOL, FLOAT64, INDEX, INT32, UINT8, Array, DType
 from midge.ir import expr as e
-from midge.targets import Target
+from midge.isa import Target
 
 
 def type_of(value: e.Expr) -> str:

@@ -50,7 +50,11 @@ class Places:
         def of_tensor(tensor: Tensor) -> Place:
             return place(program.tensors[tensor], tensor.dtype)
 
-        kept = [tensor for tensor in program.tensors if compiled.keep is Keep.TENSORS or tensor.is_variable]
+        kept = [
+            tensor
+            for tensor in program.tensors
+            if compiled.options.keep is Keep.TENSORS or tensor.is_variable
+        ]
         return cls(
             layout.scratch_bytes,
             layout.arena_bytes,

@@ -12,7 +12,7 @@ from midge.engines.binary import Binary
 from midge.engines.native import NativeCode, NativeEngine, aligned_zeros
 from midge.ir import Pointer
 from midge.ir.expr import Intrinsic
-from midge.ir.statements import Body, Layer, Store
+from midge.ir.statements import Body, OpBlock, Store
 
 _CLOCK = "llvm.readcyclecounter"  # it has a steady rate: TSC on x86, and CNTVCT_EL0 on AArch64
 _SECONDS = 0.3
@@ -58,7 +58,7 @@ def _with_clock_reads(compiled: Compiled) -> tuple[Compiled, list[int]]:
     body: Body = []
     numbers: list[int] = []
     for statement in compiled.invoke.body:
-        if isinstance(statement, Layer) and statement.number is not None:
+        if isinstance(statement, OpBlock) and statement.number is not None:
             body += [read_clock(2 * len(numbers)), statement, read_clock(2 * len(numbers) + 1)]
             numbers.append(statement.number)
         else:

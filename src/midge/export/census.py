@@ -10,7 +10,7 @@ from midge.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from midge.ir import expr as e
 from midge.ir import statements as s
 from midge.ir.assembly import Assembly, Instruction
-from midge.targets import Target
+from midge.isa import Target
 
 
 class Operation(enum.Enum):

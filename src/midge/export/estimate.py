@@ -6,8 +6,8 @@
 from collections import Counter
 
 from midge.compiler import Compiled
-from midge.emit import c
 from midge.export.census import Census, Operation, Routine, assembly_for
+from midge.export.source import unit_of
 from midge.ir.statements import Subroutine
 
 # Bytes of code: in any case, for each instruction of assembly, for each Operation, and for each Routine.
@@ -26,7 +26,7 @@ _ERROR_SHARE, _ERROR_BYTES = 0.4, 256
 class Estimate:
     def __init__(self, compiled: Compiled) -> None:
         target, entries = compiled.target, [compiled.reset, compiled.invoke]
-        unit = c.Unit(entries, "model", target)
+        unit = unit_of(compiled, "model")
         shared = {kernel: function for function, kernel in unit.kernels.items()}
         functions = [Census(function.body, target) for function in (*entries, *shared.values())]
         subroutines: dict[str, Subroutine] = {}

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from midge.compiler import Compiled, Keep, compile_program
+from midge.compiler import Compiled, CompileOptions, Goal, Keep, compile_program
 from midge.emit.c.spelling import KEYWORDS
 from midge.errors import InputError
 from midge.export.source import source_files
 from midge.export.stack import StackBound, stack_bound
 from midge.export.vendor import VendorKernel, with_vendor_kernels
+from midge.isa import Target
 from midge.steps import Program, walk
 from midge.steps.foreign import Host, Vendor
-from midge.targets import Target, device_target
+from midge.targets import device_target
 
 # NAME.h would hide the standard header of that name.
 _STANDARD_HEADERS = {
@@ -72,17 +73,17 @@ def generate(
             raise InputError(f"{section!r} is not the name of a linker section. One looks like '.itcm_text'.")
     if weights_section is not None and weights_section == code_section:
         raise InputError(f"the weights and the code cannot share the section {code_section!r}. Name two.")
-    keep = Keep.INPUTS if keep_input else Keep.OUTPUTS
-    compiled, stack = _compile(
-        with_vendor_kernels(program, vendor), device_target(target, optimize), keep, ram
-    )
+    options = CompileOptions(Keep.INPUTS if keep_input else Keep.OUTPUTS, Goal.named(optimize))
+    compiled, stack = _compile(with_vendor_kernels(program, vendor), device_target(target), options, ram)
     identity, files = source_files(compiled, stack, name, self_test, weights_section, code_section)
     return Export(name, identity, compiled, stack, files)
 
 
-def _compile(program: Program, target: Target, keep: Keep, ram: int | None) -> tuple[Compiled, StackBound]:
+def _compile(
+    program: Program, target: Target, options: CompileOptions, ram: int | None
+) -> tuple[Compiled, StackBound]:
     """Over the budget, layers run in bands. Their kernels may take more stack, which leaves less arena."""
-    compiled, set_aside = compile_program(program, target, keep), 0
+    compiled, set_aside = compile_program(program, target, options), 0
     stack = stack_bound(compiled)
     while (
         ram is not None
@@ -90,6 +91,6 @@ def _compile(program: Program, target: Target, keep: Keep, ram: int | None) -> t
         and set_aside < stack.optimized
     ):
         set_aside = stack.optimized
-        compiled = compile_program(program, target, keep, max(ram - set_aside, 0))
+        compiled = compile_program(program, target, replace(options, arena_budget=max(ram - set_aside, 0)))
         stack = stack_bound(compiled)
     return compiled, stack

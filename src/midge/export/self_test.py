@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from midge.compiler import Compiled
-from midge.compiler.visits import replay
+from midge.compiler.layer_runs import replay
 from midge.dtypes import FLOAT32, INT8, INT16, UINT8, UINT16, Array, DType
 from midge.emit import c
 from midge.errors import InputError, RunError
 from midge.graph import Tensor
-from midge.ir.statements import Layer
+from midge.ir.statements import OpBlock
 from midge.steps import Workspace, run
 
 # The generator of the inputs, which the C repeats. Each element takes the top bits of one number.
@@ -39,7 +39,7 @@ class Check:
 class SelfTest:
     name: str  # of the export
     filler: int  # the value of inputs that may be indices or counts, for which noise would be an error
-    checks: Iterator[list[Check]]  # for each visit in turn
+    checks: Iterator[list[Check]]  # for each run of a layer in turn
 
     def element_source(self, dtype: DType) -> str:
         """C for one input element, given the generator's `random`."""
@@ -51,7 +51,7 @@ class SelfTest:
             else str(self.filler)
         )
 
-    def checked(self, layer: Layer, lines: list[str]) -> list[str]:
+    def checked(self, layer: OpBlock, lines: list[str]) -> list[str]:
         if layer.number is None:
             return lines
         checks = [
@@ -92,9 +92,9 @@ def _checks(compiled: Compiled, filler: int) -> list[list[Check]]:
     return [
         [
             Check(place.start, view.size, view.dtype, _crc(values[view]))
-            for view, place in visit.results.items()
+            for view, place in layer_run.results.items()
         ]
-        for visit, values in replay(compiled, workspace)
+        for layer_run, values in replay(compiled, workspace)
     ]
 
 

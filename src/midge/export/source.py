@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from midge.compiler import Compiled, Keep
+from midge.compiler import Compiled, Goal, Keep
 from midge.dtypes import FLOAT32, FLOAT64
 from midge.emit import c
 from midge.export.rendering import render
@@ -11,8 +11,8 @@ from midge.export.self_test import INCREMENT, MULTIPLIER, plan_self_test
 from midge.export.stack import StackBound
 from midge.graph import Quantization, Tensor
 from midge.ir.assembly import Extension
-from midge.ir.statements import Layer
-from midge.targets.arm import FPU
+from midge.ir.statements import OpBlock
+from midge.isa.arm import FPU
 
 # The identity is a checksum of text that holds it. Until it is known, this stands in its place.
 _PENDING_IDENTITY = "\0" * 8
@@ -45,10 +45,10 @@ def source_files(
     code_section: str | None = None,
 ) -> tuple[str, dict[str, str]]:
     """The export's identity, and the text of each file by its name."""
-    unit = c.Unit([compiled.reset, compiled.invoke], f"{name}_{_PENDING_IDENTITY}", compiled.target)
+    unit = unit_of(compiled, f"{name}_{_PENDING_IDENTITY}")
     main, prefix = compiled.program.main, name.upper()
 
-    def with_hooks(layer: Layer, lines: list[str]) -> list[str]:
+    def with_hooks(layer: OpBlock, lines: list[str]) -> list[str]:
         if layer.number is None:
             return lines
         return [f"{prefix}_LAYER_BEGIN({layer.number});", *lines, f"{prefix}_LAYER_END({layer.number});"]
@@ -65,7 +65,7 @@ def source_files(
         "inputs": _ports(compiled, "input", main.inputs),
         "outputs": _ports(compiled, "output", main.outputs),
         "layer_count": len(main.ops),
-        "keeps_input": compiled.keep is not Keep.OUTPUTS,
+        "keeps_input": compiled.options.keep is not Keep.OUTPUTS,
         "weights_section": weights_section,
         "code_section": code_section,
         "kernels": unit.kernel_definitions(),
@@ -90,6 +90,11 @@ def source_files(
         checksum.update(text.encode())
     identity = checksum.hexdigest()[: len(_PENDING_IDENTITY)]
     return identity, {file: text.replace(_PENDING_IDENTITY, identity) for file, text in files.items()}
+
+
+def unit_of(compiled: Compiled, prefix: str) -> c.Unit:
+    specializes = compiled.options.goal is Goal.SPEED
+    return c.Unit([compiled.reset, compiled.invoke], prefix, compiled.target, specializes)
 
 
 def _extensions(unit: c.Unit) -> list[Extension]:

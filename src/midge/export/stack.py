@@ -16,7 +16,7 @@ from midge.export.census import Census, Operation, Routine, assembly_for
 from midge.ir import Function
 from midge.ir import statements as s
 from midge.ir.expr import Const
-from midge.targets import Target
+from midge.isa import Target
 
 _WORD = 4
 _ARGUMENTS_IN_REGISTERS = 4

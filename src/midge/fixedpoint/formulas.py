@@ -9,7 +9,12 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from midge.dtypes import FLOAT32, INT32, INT64, UINT8, Array, DType
-from midge.fixedpoint.rounding import rescale, rescale_once, rescale_wide, round_to_int32
+from midge.fixedpoint.rounding import (
+    multiply_by_quantized_multiplier,
+    multiply_by_quantized_multiplier_int64,
+    multiply_by_quantized_multiplier_once,
+    round_to_int32,
+)
 from midge.fixedpoint.scales import Multiplier
 from midge.ir import Expr, clamp, select, setting, table
 
@@ -33,8 +38,10 @@ def apply_multiplier(
 
     mantissa, shift = read("multiplier", multiplier.mantissa), read("shift", multiplier.shift)
     if x.dtype is INT64:
-        return rescale_wide(x, mantissa, shift)
-    return (rescale_once if multiplier.rounds_once else rescale)(x, mantissa, shift)
+        return multiply_by_quantized_multiplier_int64(x, mantissa, shift)
+    return (
+        multiply_by_quantized_multiplier_once if multiplier.rounds_once else multiply_by_quantized_multiplier
+    )(x, mantissa, shift)
 
 
 @dataclass(frozen=True)

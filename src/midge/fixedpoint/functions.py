@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from midge.dtypes import FLOAT32, INT16, INT32, INT64, Array
-from midge.fixedpoint.rounding import multiply_q31, shift_left_saturating, shift_right_rounding
+from midge.fixedpoint.rounding import multiply_q31, rounding_divide_by_pot, shift_left_saturating
 from midge.fixedpoint.scales import round_half_away
 from midge.ir import Expr, Pointer, Primitive, const, leading_zeros, maximum, minimum, select
 
@@ -36,7 +36,9 @@ def _exp_near_zero(x: Expr) -> Expr:
     d = x + fixed(1 / 8)
     d2 = multiply_q31(d, d)
     d3, d4 = multiply_q31(d2, d), multiply_q31(d2, d2)
-    higher_terms = shift_right_rounding(multiply_q31(shift_right_rounding(d4, 2) + d3, fixed(1 / 3)) + d2, 1)
+    higher_terms = rounding_divide_by_pot(
+        multiply_q31(rounding_divide_by_pot(d4, 2) + d3, fixed(1 / 3)) + d2, 1
+    )
     centre = fixed(math.exp(-1 / 8))
     return multiply_q31(d + higher_terms, centre) + centre
 
@@ -94,10 +96,10 @@ def interpolate(samples: Pointer, x: Expr) -> Expr:
 
 
 def inverse_square_root(x: Expr) -> tuple[Expr, Expr]:
-    """1 / sqrt(x) as a mantissa and a shift for `rescale`: five Newton steps in Q3.28. Below 2, it is 1."""
+    """1 / sqrt(x) as a mantissa and a shift to multiply by: five Newton steps in Q3.28. Below 2, it is 1."""
     pairs = ((leading_zeros(maximum(x, 2)) - 1) >> 1) - 1
     normalised = select(pairs < 0, x >> 2, x << maximum(2 * pairs, 0))  # in [2**27, 2**29)
-    half, estimate = shift_right_rounding(normalised >> 1, 1), const(fixed(1, 28), INT32)
+    half, estimate = rounding_divide_by_pot(normalised >> 1, 1), const(fixed(1, 28), INT32)
     for _ in range(5):
         cube = shift_left_saturating(multiply_q31(multiply_q31(estimate, estimate), estimate), 6)
         estimate = shift_left_saturating(
@@ -127,5 +129,5 @@ def log_of_sum(x: Expr) -> Expr:
         gap + fixed(2 / fourth_root_two - fourth_root_two) + multiply_q31(square, fixed(fourth_root_two / 20))
     )
     bottom = multiply_q31(mean, slope) + multiply_q31(gap, fixed(fourth_root_two / 4))
-    fraction = multiply_q31(shift_right_rounding(top, 6), reciprocal_of_one_plus(bottom))
+    fraction = multiply_q31(rounding_divide_by_pot(top, 6), reciprocal_of_one_plus(bottom))
     return shift_left_saturating(multiply_q31(exponent, fixed(math.log(2))) + fraction, 1)

@@ -112,7 +112,7 @@ class Verbatim:
 
 
 @dataclass(eq=False)
-class Layer:
+class OpBlock:
     """The statements of one op, kept together for comments, hooks and checks."""
 
     label: str  # an identifier
@@ -140,7 +140,7 @@ Statement: TypeAlias = (
     | Call
     | CallOut
     | Verbatim
-    | Layer
+    | OpBlock
     | Return
 )
 Body: TypeAlias = list[Statement]
@@ -173,7 +173,7 @@ def statements(body: Body) -> Iterator[Statement]:
     for statement in body:
         yield statement
         match statement:
-            case For() | Layer():
+            case For() | OpBlock():
                 yield from statements(statement.body)
             case Repeat():
                 yield from statements(statement.test + statement.body)

@@ -1,7 +1,6 @@
 """Turns steps into functions.
 
-`scalar` has a kernel for every step, and the others may decline one. On the desktop `vector` kernels suit any
-CPU, and `wide` kernels are tuned for x86 and NEON. `tiled`, `dsp` and `helium` are for microcontrollers.
+`generic` has a kernel for every step. The families in `cpu` and `mcu` are tuned, and may decline one.
 """
 
 from midge.kernels.kernel import Kernel

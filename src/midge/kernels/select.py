@@ -1,19 +1,14 @@
 """Picks the best kernel that will take a step."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from midge.kernels import dsp, helium, scalar, tiled, vector, wide
+from midge.isa import Backend, KernelFamily, Target
+from midge.isa.target import Candidate
+from midge.kernels import generic
+from midge.kernels.common.overlap import safe_offsets
 from midge.kernels.kernel import Declined, Kernel
-from midge.kernels.overlap import leads_of
-from midge.steps import Computation, Map, View
-from midge.targets import Goal, Target
-
-# Returns None for a step that is not its business, and raises Declined for one that is.
-Candidate: TypeAlias = Callable[[Any, Any], Kernel | None]
+from midge.steps import Computation, View
 
 
 @dataclass(frozen=True)
@@ -21,40 +16,28 @@ class Choice:
     name: str
     kernel: Kernel
     declined: dict[str, str]  # the reason of each better kernel, by its name
-    leads: dict[View, int] = field(default_factory=dict)  # see `overlap`
-    clamps: int | None = None  # see `ir.confine`. None for a device's tuned kernel, which may be assembly
+    safe_offsets: dict[View, int]  # for each input that the output may overlap
+    clamps: int | None  # see `Kernel.confine`. None for tuned C, which may call assembly
 
 
-# Each class of device also has the instructions of those after it.
-_DEVICE_KERNELS = {"helium": helium.CANDIDATES, "dsp": dsp.CANDIDATES, "scalar": tiled.CANDIDATES}
-
-
-def select_kernel(step: Computation, target: Target, most_scratch: float = math.inf) -> Choice:
-    leads = leads_of(step) if target.is_device else {}
+def select_kernel(step: Computation, target: Target, most_scratch: int | None = None) -> Choice:
+    offsets = safe_offsets(step) if target.has_scarce_memory else {}
     declined: dict[str, str] = {}
-    for family, candidate, machine in _candidates(type(step), target):
-        name = f"{family}.{candidate.__name__}"
+    for family, candidate in _candidates(type(step), target, is_lean=most_scratch is not None):
+        name = f"{family.name or target.name}.{candidate.__name__}"
         try:
-            if kernel := candidate(step, machine):
-                if kernel.scratch_bytes > most_scratch:
+            if kernel := candidate(step, target):
+                if most_scratch is not None and kernel.scratch_bytes > most_scratch:
                     raise Declined("its scratch would take the arena past TFLM's")
-                return Choice(name, kernel, declined, leads, None if target.is_device else kernel.confine())
+                clamps = kernel.confine() if target.backend is Backend.LLVM else None
+                return Choice(name, kernel, declined, offsets if family.writes_in_order else {}, clamps)
         except Declined as reason:
             declined[name] = str(reason)
-    kernel = scalar.KERNELS[type(step)](step)
-    return Choice(f"scalar.{kernel.function.name}", kernel, declined, leads, kernel.confine())
+    kernel = generic.KERNELS[type(step)](step)
+    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets, kernel.confine())
 
 
-def _candidates(form: type, target: Target) -> Iterator[tuple[str, Candidate, object]]:
-    """The best first, each with the name of its family and what it needs to know of the machine."""
-    if target.wide:
-        yield from ((target.name, candidate, target.wide) for candidate in wide.CANDIDATES.get(form, ()))
-    if target.vector_bytes:
-        yield from (
-            (target.name, candidate, target.vector_bytes) for candidate in vector.CANDIDATES.get(form, ())
-        )
-    if target.goal is Goal.FLASH and form is not Map:  # a tuned Map is hardly larger, and may need no floats
-        return
-    for core, candidates in itertools.dropwhile(lambda item: item[0] != target.core, _DEVICE_KERNELS.items()):
-        family = "tiled" if core == "scalar" else core
-        yield from ((family, candidate, target) for candidate in candidates.get(form, ()))
+def _candidates(form: type, target: Target, is_lean: bool) -> Iterator[tuple[KernelFamily, Candidate]]:
+    for family in target.kernel_families:
+        lean = family.lean.get(form, ()) if is_lean else ()
+        yield from ((family, candidate) for candidate in (*lean, *family.candidates.get(form, ())))

@@ -6,7 +6,11 @@ from midge.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT32, UI
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre
 from midge.fixedpoint.functions import reciprocal_of_one_plus
-from midge.fixedpoint.rounding import multiply_q31, rescale, rescale_once
+from midge.fixedpoint.rounding import (
+    multiply_by_quantized_multiplier,
+    multiply_by_quantized_multiplier_once,
+    multiply_q31,
+)
 from midge.ir import Expr, clamp, leading_zeros, maximum, select, setting
 from midge.ops.activation import quantized_activation, real_activation
 from midge.ops.arithmetic import note_quantized_int32
@@ -45,9 +49,11 @@ def _quantized_quotient(node: Node, a: Value, b: Value, output: Value) -> Formul
         shift = setting("shift", multiplier.shift.item(), INT32) - (31 - zeros) - headroom
         mantissa = setting("multiplier", multiplier.mantissa.item(), INT32)
         # Above these shifts the result saturates as it is, and below them it rounds to nothing.
-        scaled = (rescale_once if multiplier.rounds_once else rescale)(
-            unscaled, mantissa, clamp(shift, -31, -1)
-        )
+        scaled = (
+            multiply_by_quantized_multiplier_once
+            if multiplier.rounds_once
+            else multiply_by_quantized_multiplier
+        )(unscaled, mantissa, clamp(shift, -31, -1))
         return activation(select(shift < -31, 0, scaled) + setting("zero_point", output.zero_point, INT32))
 
     return quotient

@@ -6,7 +6,7 @@ from midge.steps import (
     Block,
     Buffer,
     Computation,
-    Contract,
+    Conv,
     Fail,
     Pool,
     Routine,
@@ -73,7 +73,7 @@ def _is_pure(step: Step) -> bool:
 def _work(step: Step) -> int:
     """A bound on it, in elements."""
     largest = max((view.size for view in (*step.reads, *step.writes)), default=0)
-    return largest**2 if isinstance(step, Contract | Pool | Routine) else largest
+    return largest**2 if isinstance(step, Conv | Pool | Routine) else largest
 
 
 def _bytes(buffers: set[Buffer]) -> int:

@@ -15,15 +15,15 @@ from midge.fixedpoint.formulas import Clamp
 from midge.fixedpoint.rounding import round_to_int32
 from midge.ir import Expr, clamp, maximum, minimum, select
 from midge.ops.blockwise import BlockScales
-from midge.steps import Block, Combine, Contract, Map, Reduce, View
+from midge.steps import Block, Combine, Conv, Map, Reduce, View
 
 
 def hybrid(
-    step: Contract,
+    step: Conv,
     scales: Array,
     asymmetric: bool,
     by_row: bool,
-    split: Callable[[Contract], Block] = lambda step: [step],
+    split: Callable[[Conv], Block] = lambda step: [step],
 ) -> Block:
     """`step` is the layer as it would be with float weights."""
     count, channels = step.input.shape[2 if by_row else 0], step.output.shape[3]
@@ -54,7 +54,7 @@ def hybrid(
     return [*quantize, *split(contract), Map(step.output.reshape(*sums.shape), inputs, finish)]
 
 
-def hybrid_by_blocks(step: Contract, blocks: BlockScales) -> Block:
+def hybrid_by_blocks(step: Conv, blocks: BlockScales) -> Block:
     """A dense layer. Each block of the input is a group of its own, whose sums have their own scales."""
     (units, count, size), rows, weights = blocks.grouped, step.input.shape[2], step.weights.constant
     centred = None if weights is None else weights.reshape(blocks.grouped) - blocks.zero_points[..., None]
@@ -67,7 +67,7 @@ def hybrid_by_blocks(step: Contract, blocks: BlockScales) -> Block:
     quantize, integers, scale = quantized_rows(step.input.reshape(rows, count * size), asymmetric=True)
     sums, totals = View.new("sums", INT32, (rows, count, units)), View.new("totals", FLOAT32, (rows, units))
     by_block = centred.astype(np.int8).swapaxes(0, 1).reshape(count * units, 1, 1, size)
-    contract = Contract(
+    contract = Conv(
         sums.reshape(1, 1, rows, count * units),
         integers.reshape(*step.input.shape),
         View.of(step.weights.buffer.name, by_block),

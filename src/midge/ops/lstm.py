@@ -23,7 +23,7 @@ from midge.ops.parameters import QUANTIZE_AGAIN, note_misread, note_wrap
 from midge.ops.sequence import Clock
 from midge.ops.weighted import CONVERT_TO_INT8, pointwise, product_of_scales
 from midge.ops.weighted_findings import note_bias, note_ignored_zero_points, note_sums
-from midge.steps import Block, Contract, Formula, Map, View, copy
+from midge.steps import Block, Conv, Formula, Map, View, copy
 
 _GATES = ("input", "forget", "cell", "output")
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _HIDDEN, _CELL = 1, 5, 12, 18, 19  # among the op's inputs
@@ -117,9 +117,9 @@ def _share(node: Node, source: Value, rows: View, weights: Value, bias: View | N
         epilogue = Requantize(node.multiplier(factor, max_shift), 0, Clamp.full(INT16))
         if accumulator is INT32:
             note_sums(node, source, weights, weights.zero_point, bias, epilogue.multiplier)
-        steps.append(Contract(*views, accumulator, epilogue, source.zero_point, weights.zero_point))
+        steps.append(Conv(*views, accumulator, epilogue, source.zero_point, weights.zero_point))
         return result
-    step = Contract(*views, FLOAT32, Clamp.full(FLOAT32))
+    step = Conv(*views, FLOAT32, Clamp.full(FLOAT32))
     if weights.dtype is FLOAT32:
         steps.append(step)
     else:

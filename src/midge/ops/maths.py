@@ -8,7 +8,7 @@ from midge.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, DType
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre, Clamp, Requantize
 from midge.fixedpoint.functions import inverse_square_root
-from midge.fixedpoint.rounding import rescale
+from midge.fixedpoint.rounding import multiply_by_quantized_multiplier
 from midge.ir import Expr, const, maximum, minimum, select, setting
 from midge.ops.checks import fail_if_any
 from midge.ops.elementwise import (
@@ -104,7 +104,7 @@ def rsqrt(node: Node) -> Block:
     def inverse_root(value: Expr) -> Expr:
         centred = Centre(x.zero_point)(value)
         mantissa, shift = inverse_square_root(centred)
-        result = requantize(rescale(const(1, INT32), mantissa, shift + _RSQRT_BITS))
+        result = requantize(multiply_by_quantized_multiplier(const(1, INT32), mantissa, shift + _RSQRT_BITS))
         return select(centred > 0, result, x.dtype.max)
 
     return _refuse_negative(x) + apply_unary(output, x, inverse_root)

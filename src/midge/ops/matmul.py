@@ -21,7 +21,7 @@ from midge.ops.weighted import (
     require_symmetric,
     weighted_sum,
 )
-from midge.steps import Block, Combine, Contract, Formula, Map, Reduce, View, fill
+from midge.steps import Block, Combine, Conv, Formula, Map, Reduce, View, fill
 
 _RIGHT_TYPES = {FLOAT32: [FLOAT32, INT8, INT4, INT2], INT8: [INT8], INT16: [INT16, INT8]}
 _TFLM_MAX_RANK = 5
@@ -57,7 +57,7 @@ def batch_matmul(node: Node) -> Block:
     return [_product(node, left, right, output)]
 
 
-def _keeping_infinities(step: Contract) -> Block:
+def _keeping_infinities(step: Conv) -> Block:
     """Unlike a dense layer, it has no activation to make them finite."""
     return [replace(step, epilogue=Clamp(-math.inf, math.inf, FLOAT32))]
 

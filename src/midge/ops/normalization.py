@@ -5,7 +5,7 @@ from midge.errors import ModelError
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre, Clamp
 from midge.fixedpoint.functions import inverse_square_root
-from midge.fixedpoint.rounding import rescale, rescale_once
+from midge.fixedpoint.rounding import multiply_by_quantized_multiplier, multiply_by_quantized_multiplier_once
 from midge.ir import Expr, maximum
 from midge.ops.elementwise import BYTES, note_fixed_output, square, unary_operands
 from midge.ops.node import Node
@@ -33,7 +33,7 @@ def l2_normalization(node: Node) -> Block:
         ]
     zero_point, centre = 128 if x.dtype is UINT8 else 0, Centre(x.zero_point)
     note_fixed_output(node, output, _FRACTION_BITS, zero_point)
-    multiply = rescale_once if node.rounds_once else rescale
+    multiply = multiply_by_quantized_multiplier_once if node.rounds_once else multiply_by_quantized_multiplier
 
     def share(value: Expr, mantissa: Expr, shift: Expr) -> Expr:
         if x.dtype is UINT8:  # shifted first, so it can round twice where int8 rounds once

@@ -19,7 +19,7 @@ from midge.ops.splices import splices
 from midge.ops.storage import storage_findings
 from midge.ops.unsupported import Unsupported
 from midge.ops.variables import state_findings
-from midge.steps import Block, Contract, Finding, Operands, Origin, Program, Storage, View, copy, walk
+from midge.steps import Block, Conv, Finding, Operands, Origin, Program, Storage, View, copy, walk
 from midge.steps.soundness import check_step
 
 _RESIZED = Finding(None, "refuses", "has other input shapes in its file.", "Convert again with these shapes.")
@@ -212,7 +212,7 @@ class _Preparation:
     def _count_constants(self, block: Block) -> None:
         for step in walk(block):
             for buffer in (view.buffer for view in step.reads if view.buffer.storage is Storage.CONSTANT):
-                packs_its_own = isinstance(step, Contract)
+                packs_its_own = isinstance(step, Conv)
                 self._context.count_constant((buffer, packs_its_own and step), buffer.nbytes)
 
 

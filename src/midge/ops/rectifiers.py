@@ -7,7 +7,7 @@ from midge.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from midge.errors import ModelError
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre, Clamp, Requantize, apply_multiplier
-from midge.fixedpoint.rounding import shift_right_rounding
+from midge.fixedpoint.rounding import rounding_divide_by_pot
 from midge.ir import Expr, clamp, maximum, select, setting
 from midge.ops.activation import quantized_range
 from midge.ops.elementwise import (
@@ -175,7 +175,7 @@ def _quantized_hard_swish(node: Node, x: Value, output: Value) -> Formula:
 
 def _shift_right_in_int16(x: Expr, bits: int) -> Expr:
     """From 16 bits up, TFLM's mask for the remainder overflows, and it rounds everything away from zero."""
-    return shift_right_rounding(x, bits) if bits < 16 else (x >> 31) | 1
+    return rounding_divide_by_pot(x, bits) if bits < 16 else (x >> 31) | 1
 
 
 def _in_q15(node: Node, real: float) -> tuple[int, int]:

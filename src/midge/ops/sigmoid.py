@@ -7,7 +7,7 @@ from midge.dtypes import FLOAT32, INT8, INT16, UINT8
 from midge.errors import ModelError
 from midge.fixedpoint import floats
 from midge.fixedpoint.formulas import Centre, Clamp, apply_multiplier
-from midge.fixedpoint.rounding import shift_right_rounding
+from midge.fixedpoint.rounding import rounding_divide_by_pot
 from midge.fixedpoint.sigmoid import INPUT_INTEGER_BITS, Int16Sigmoid, logistic_q31, tanh_q31
 from midge.ir import Expr, select
 from midge.ops.elementwise import (
@@ -54,7 +54,9 @@ def _int8(
 
     def formula(value: Expr) -> Expr:
         centred = Centre(x.zero_point)(value)
-        steps = shift_right_rounding(function(apply_multiplier(centred, multiplier)), 31 - bits) + zero_point
+        steps = (
+            rounding_divide_by_pot(function(apply_multiplier(centred, multiplier)), 31 - bits) + zero_point
+        )
         return Clamp.full(INT8)(
             select(centred <= -radius, INT8.min, select(centred >= radius, INT8.max, steps))
         )

@@ -18,7 +18,7 @@ from midge.fixedpoint.functions import (
     log_of_sum,
     reciprocal_of_one_plus,
 )
-from midge.fixedpoint.rounding import multiply_q31, shift_right_rounding
+from midge.fixedpoint.rounding import multiply_q31, rounding_divide_by_pot
 from midge.fixedpoint.scales import Multiplier
 from midge.ir import Expr, clamp, evaluate, leading_zeros, maximum, minimum, select, setting, table
 from midge.ops.elementwise import (
@@ -97,7 +97,7 @@ def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
         return weights[largest.to(INT32) - value.to(INT32)]
 
     def term(value: Expr, largest: Expr) -> Expr:
-        return shift_right_rounding(weight(value, largest), _SUM_BITS).to(sum_type)
+        return rounding_divide_by_pot(weight(value, largest), _SUM_BITS).to(sum_type)
 
     def invert(total: Expr) -> Expr:
         normalised = (total << leading_zeros(total)) >> (sum_type.bits - 32)
@@ -107,7 +107,7 @@ def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
         shift = _top_bit(total) + (_SUM_BITS - dtype.bits)
         product = multiply_q31(inverse, weight(value, largest))
         # Past 31, as with 512 equal logits, TFLM aborts. The share then rounds to nothing.
-        steps = select(shift > 31, 0, shift_right_rounding(product, minimum(shift, 31)))
+        steps = select(shift > 31, 0, rounding_divide_by_pot(product, minimum(shift, 31)))
         return minimum(steps + dtype.min, dtype.max).to(dtype)
 
     return _Recipe(term, invert, share)
@@ -205,7 +205,9 @@ def _log_from_bytes(node: Node, x: Value, output: Value) -> tuple[Formula, Formu
         cause = "has rows so long that TFLM's sum can wrap. midge's saturates."
         node.tflm("wrong", cause, "Keep this op in float32.")
     gaps = _Gaps.of(node, x.scale)
-    terms = table("weights", evaluate(lambda weight: shift_right_rounding(weight, _SUM_BITS), gaps.weights()))
+    terms = table(
+        "weights", evaluate(lambda weight: rounding_divide_by_pot(weight, _SUM_BITS), gaps.weights())
+    )
 
     def term(value: Expr, largest: Expr) -> Expr:
         return terms[largest.to(INT32) - value.to(INT32)].to(sum_type)
@@ -215,7 +217,7 @@ def _log_from_bytes(node: Node, x: Value, output: Value) -> tuple[Formula, Formu
         gap = largest.to(INT32) - value.to(INT32)
         lowest = -17 << _FRACTION_BITS
         real = select(gap > setting("widest", gaps.widest, INT32), lowest, maximum(gaps.real(gap), lowest))
-        steps = shift_right_rounding(real - log_total, _FRACTION_BITS - 4)
+        steps = rounding_divide_by_pot(real - log_total, _FRACTION_BITS - 4)
         return clamp(steps + dtype.max, dtype.min, dtype.max).to(dtype)
 
     return term, lambda total: log_of_sum(minimum(total, INT32.max).to(INT32)), share

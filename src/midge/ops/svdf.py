@@ -14,7 +14,7 @@ from midge.ops.node import Node, Value
 from midge.ops.parameters import QUANTIZE_AGAIN, ROUNDING
 from midge.ops.weighted import pointwise, product_of_scales
 from midge.ops.weighted_findings import SYMMETRIC, note_bias, note_ignored_zero_points, note_sums
-from midge.steps import Block, Combine, Contract, Formula, Map, Reduce, Routine, View, identity
+from midge.steps import Block, Combine, Conv, Formula, Map, Reduce, Routine, View, identity
 
 _TIME_TYPES = {FLOAT32: [FLOAT32], INT8: [INT8, INT16]}
 _MAX_BIAS_SCALE_ERROR = 1e-5
@@ -43,13 +43,13 @@ def svdf(node: Node) -> Block:
     newest = View.new("features", state.dtype, (1, 1, batch, filters))
     views = (newest, x.view.reshape(1, 1, batch, depth), features.view.reshape(filters, 1, 1, depth))
     if x.dtype is FLOAT32:
-        project = Contract(*views, None, pointwise(batch), FLOAT32, lambda total, per_channel: total)
+        project = Conv(*views, None, pointwise(batch), FLOAT32, lambda total, per_channel: total)
         zero_point, term, finish = 0, _product, _float_activation(node)
     else:
         if bias:
             _note_bias(node, state, times, bias, output)
         to_state = Requantize(node.multiplier(_factor(node, x, features, state)), 0, Clamp.full(state.dtype))
-        project = Contract(*views, None, pointwise(batch), INT32, to_state, x.zero_point)
+        project = Conv(*views, None, pointwise(batch), INT32, to_state, x.zero_point)
         zero_point, term = state.zero_point, _centred_product(state)
         # TFLM ignores the activation here, and relies on the output's range.
         multiplier = node.multiplier(_factor(node, state, times, output))

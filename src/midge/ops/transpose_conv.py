@@ -2,7 +2,7 @@
 
 Along an axis with stride s, output o lies at p = o + padding. It takes only the taps p % s, p % s + s, ...,
 from inputs p // s, p // s - 1, ... So the outputs of one phase, p % s, are a convolution of stride 1.
-Neighbouring phases of the same geometry become the channels of one Contract, and a copy interleaves them.
+Neighbouring phases of the same geometry become the channels of one Conv, and a copy interleaves them.
 No multiply is wasted on inserted zeros, and floats are summed in TFLM's order.
 """
 
@@ -17,7 +17,7 @@ from midge.fixedpoint.formulas import Requantize
 from midge.ops.node import Node
 from midge.ops.weighted import Layer, bias_of, operands, packed, pointwise, refuses_int4, weighted_sum
 from midge.ops.window import window_over
-from midge.steps import Block, Contract, Slide, View, Window, copy
+from midge.steps import Block, Conv, View, Window, WindowAxis, copy
 
 
 def transpose_conv(node: Node) -> Block:
@@ -64,12 +64,12 @@ class _Phases:
         """Outputs that are computed and dropped, because a window's padding cannot be negative."""
         return max(self.start - self.taps + 1, 0)
 
-    def slide(self, extent: int) -> Slide:
+    def slide(self, extent: int) -> WindowAxis:
         padding = self.taps - 1 - self.start + self.skipped
-        return Slide(extent, self.skipped + self.length, self.taps, padding=padding)
+        return WindowAxis(extent, self.skipped + self.length, self.taps, padding=padding)
 
 
-def _phases(slide: Slide) -> list[_Phases]:
+def _phases(slide: WindowAxis) -> list[_Phases]:
     stride, padding, end = slide.stride, slide.padding, slide.padding + slide.input
     cuts = sorted({0, slide.size % stride, padding % stride, end % stride, stride})
     found = []
@@ -80,7 +80,7 @@ def _phases(slide: Slide) -> list[_Phases]:
     return found
 
 
-def _by_phases(whole: Contract) -> Block:
+def _by_phases(whole: Conv) -> Block:
     steps: Block = []
     if whole.output.size:
         for rows, columns in itertools.product(*map(_phases, whole.window)):
@@ -104,7 +104,7 @@ def _places(output: View, rows: _Phases, columns: _Phases) -> View:
     )
 
 
-def _convolve(whole: Contract, rows: _Phases, columns: _Phases, place: View, steps: Block) -> None:
+def _convolve(whole: Conv, rows: _Phases, columns: _Phases, place: View, steps: Block) -> None:
     images, height, width, depth = whole.input.shape
     channels, copies = whole.output.shape[3], rows.count * columns.count
     channel, row, column, _ = whole.weights.strides
@@ -135,7 +135,7 @@ def _convolve(whole: Contract, rows: _Phases, columns: _Phases, place: View, ste
         steps.append(copy(place, result.region((0, rows.skipped, columns.skipped, 0, 0, 0), place.shape)))
 
 
-def _bias_alone(whole: Contract, place: View) -> Block:
+def _bias_alone(whole: Conv, place: View) -> Block:
     """A stride longer than the filter leaves gaps that no input reaches."""
     channels = place.shape[-1]
     pixel = View.new("gap", place.dtype, (1, 1, 1, channels))

@@ -15,7 +15,7 @@ from midge.ops.hybrid import hybrid, hybrid_by_blocks
 from midge.ops.node import Node, Value
 from midge.ops.parameters import QUANTIZE_AGAIN
 from midge.ops.weighted_findings import note_bias, note_ignored_zero_points, note_sums
-from midge.steps import Block, Contract, Slide, View, Window, copy
+from midge.steps import Block, Conv, View, Window, WindowAxis, copy
 
 # By the type of the input.
 _SIGNED = [INT8, INT4, INT2]
@@ -28,7 +28,7 @@ _MAX_BIAS_SCALE_ERROR = 0.02  # as a share of the output's scale
 
 @dataclass(frozen=True)
 class Layer:
-    """Its views have the shapes that a Contract takes."""
+    """Its views have the shapes that a Conv takes."""
 
     x: Value
     weights: Value
@@ -94,7 +94,7 @@ def dense_layer(x: Value, weights: Value, bias: Value | None, output: Value) -> 
 
 
 def pointwise(pixels: int) -> Window:
-    return Window(Slide(1, 1), Slide(pixels, pixels))
+    return Window(WindowAxis(1, 1), WindowAxis(pixels, pixels))
 
 
 def packed(view: View, steps: Block) -> View:
@@ -108,15 +108,15 @@ def packed(view: View, steps: Block) -> View:
     return dense
 
 
-def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = lambda step: [step]) -> Block:
-    """`split` turns the layer's Contract into the steps that do its work."""
+def weighted_sum(node: Node, layer: Layer, split: Callable[[Conv], Block] = lambda step: [step]) -> Block:
+    """`split` turns the layer's Conv into the steps that do its work."""
     x, weights, output = layer.x, layer.weights, layer.output
     if layer.bias and layer.bias.view.size != layer.channels:
         raise ModelError(f"has {layer.channels} output channels, which do not fit its {layer.bias}.")
     bias = layer.bias.view.reshape(layer.channels) if layer.bias else None
     views = (output.view, x.view, weights.view, bias, layer.window)
     if x.dtype is FLOAT32:
-        step = Contract(*views, FLOAT32, real_activation(node, output))
+        step = Conv(*views, FLOAT32, real_activation(node, output))
         if weights.dtype is FLOAT32:
             return split(step)
         if weights.tensor.blocks and node.op.kind == "FULLY_CONNECTED":
@@ -126,7 +126,7 @@ def weighted_sum(node: Node, layer: Layer, split: Callable[[Contract], Block] = 
         return hybrid(step, scales, _quantizes_asymmetrically(node, layer, scales), layer.is_dense, split)
 
     accumulator = _accumulator(node, layer)
-    step = Contract(*views, accumulator, _epilogue(node, layer, accumulator), x.zero_point)
+    step = Conv(*views, accumulator, _epilogue(node, layer, accumulator), x.zero_point)
     # The convolutions ignore their weights' zero point, and so does a dense layer with per-channel scales.
     if x.dtype is UINT8 or (layer.is_dense and not weights.quantization.per_channel):
         step.weights_zero_point = weights.zero_point
@@ -213,7 +213,7 @@ def _check_bias_scale(node: Node, layer: Layer, expected: Array) -> None:
     note_bias(node, layer.bias, expected, layer.output.scale)
 
 
-def _normalise(step: Contract) -> None:
+def _normalise(step: Conv) -> None:
     """Give constants the types that kernels know best: int8 weights, and a bias as wide as the sum."""
     weights, bias = step.weights.constant, step.bias and step.bias.constant
     if weights is not None and (weights.dtype == np.uint8 or step.weights_zero_point):

@@ -3,7 +3,7 @@
 from midge.dtypes import Shape
 from midge.errors import ModelError
 from midge.ops.node import Node, Value
-from midge.steps import Slide, Window
+from midge.steps import Window, WindowAxis
 
 _MAX_REACH = 2**24  # keeps every coordinate inside 32 bits
 
@@ -20,7 +20,7 @@ def window_over(node: Node, image: Value, size: Shape) -> Window:
                 f"has a window of size {taps} with stride_{axis} {stride} and dilation {dilation}. "
                 f"Each must be at least 1, and reach at most {_MAX_REACH:,} cells."
             )
-        slides.append(Slide.fit(extent, taps, stride, dilation, padding == "SAME"))
+        slides.append(WindowAxis.fit(extent, taps, stride, dilation, padding == "SAME"))
     return Window(*slides)
 
 

@@ -1,7 +1,7 @@
 """Changes to a program that leave its results as they are. The reference engine runs without them."""
 
 from midge.passes.aliases import Aliases, Nesting, find_aliases
-from midge.passes.bands import Stretch, is_row_wise
+from midge.passes.bands import Cascade, is_row_wise
 from midge.passes.constants import widen_constants
 from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
@@ -13,8 +13,8 @@ from midge.passes.tables import tabulate_chains
 
 __all__ = [
     "Aliases",
+    "Cascade",
     "Nesting",
-    "Stretch",
     "find_aliases",
     "fold_padding",
     "free_float_order",

@@ -1,5 +1,6 @@
-"""Runs a stretch of layers a band of rows at a time, so that the tensors between them never exist whole.
+"""Runs consecutive layers a band of rows at a time, so that the tensors between them never exist whole.
 
+As in Arm's Vela, such layers are a *cascade*.
 A band is an ordinary step on a few rows. The rows that a window needs again are copied into the buffer of
 the next band, so that no value is computed twice.
 """
@@ -11,14 +12,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from midge.passes.readers import Readers
-from midge.steps import Block, Buffer, Contract, Map, Pool, Slide, Step, Storage, View, Window, copy
+from midge.steps import Block, Buffer, Conv, Map, Pool, Step, Storage, View, Window, WindowAxis, copy
 
-RowWise: TypeAlias = Contract | Pool | Map
+RowWise: TypeAlias = Conv | Pool | Map
 _FEWEST_COLUMNS = 4  # a narrower band would get another kernel, and so a second copy of the weights
 
 
 def is_row_wise(step: Step) -> TypeGuard[RowWise]:
-    if not isinstance(step, Contract | Pool | Map) or not _is_image(step.output):
+    if not isinstance(step, Conv | Pool | Map) or not _is_image(step.output):
         return False
     if isinstance(step, Map):
         return all(_is_image(view) or view.constant is not None for view in step.inputs)
@@ -39,7 +40,7 @@ class _Band(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Cascade:
     """Consecutive steps, and the number of bands that each is cut into."""
 
     steps: Sequence[RowWise]
@@ -47,7 +48,7 @@ class Stretch:
     inner: frozenset[Buffer]  # written and read by these steps alone
 
     @classmethod
-    def of(cls, steps: Sequence[RowWise], count: int, readers: Readers) -> Stretch | None:
+    def of(cls, steps: Sequence[RowWise], count: int, readers: Readers) -> Cascade | None:
         """None if a RESHAPE between two of the steps mixes up the rows."""
         shapes = {step.output.buffer: step.output.shape for step in steps}
         if any(shapes.get(view.buffer, view.shape) != view.shape for step in steps for view in step.reads):
@@ -122,14 +123,14 @@ def _height(step: RowWise) -> int:
     return step.output.shape[1]
 
 
-def _slide(step: RowWise) -> Slide:
-    return Slide(_height(step), _height(step)) if isinstance(step, Map) else step.window.rows
+def _slide(step: RowWise) -> WindowAxis:
+    return WindowAxis(_height(step), _height(step)) if isinstance(step, Map) else step.window.rows
 
 
-def _top(slide: Slide, row: int) -> int:
+def _top(slide: WindowAxis, row: int) -> int:
     return row * slide.stride - slide.padding
 
 
-def _bottom(slide: Slide, stop: int) -> int:
+def _bottom(slide: WindowAxis, stop: int) -> int:
     """The end of the input rows that the output rows before `stop` read."""
     return min(_top(slide, stop - 1) + (slide.size - 1) * slide.dilation + 1, slide.input)

@@ -11,7 +11,7 @@ import numpy as np
 from midge.dtypes import INT8, Array
 from midge.fixedpoint.formulas import Requantize
 from midge.passes.readers import Readers, readers_of
-from midge.steps import Contract, Pool, Program, Step, Storage, View, Workspace
+from midge.steps import Conv, Pool, Program, Step, Storage, View, Workspace
 
 
 def remove_dead_filters(program: Program, granule: int) -> Program:
@@ -27,29 +27,29 @@ def remove_dead_filters(program: Program, granule: int) -> Program:
 
 def _chain(first: Step, readers: Readers) -> list[Step]:
     """A convolution, the steps that keep its channels apart, and the convolution that mixes them."""
-    if not isinstance(first, Contract) or not _is_plain(first) or first.groups > 1:
+    if not isinstance(first, Conv) or not _is_plain(first) or first.groups > 1:
         return []
-    chain: list[Contract | Pool] = [first]
+    chain: list[Conv | Pool] = [first]
     while True:
         output = chain[-1].output
         step, *others = readers[output.buffer] or [None]
         is_private = (
             not others and output.buffer.storage is Storage.ARENA and output.size == output.buffer.size
         )
-        if not is_private or not isinstance(step, Contract | Pool) or not _is_plain(step):
+        if not is_private or not isinstance(step, Conv | Pool) or not _is_plain(step):
             return []
         if step.input.buffer is not output.buffer or step.input.size != output.size:
             return []
         chain.append(step)
-        if isinstance(step, Contract) and step.groups == 1:  # perhaps after a RESHAPE that flattens
+        if isinstance(step, Conv) and step.groups == 1:  # perhaps after a RESHAPE that flattens
             return list(chain) if step.input.shape[3] % output.shape[3] == 0 else []
         if not step.input.shape[3] == step.output.shape[3] == output.shape[3]:
             return []
-        if isinstance(step, Contract) and not step.is_depthwise:
+        if isinstance(step, Conv) and not step.is_depthwise:
             return []
 
 
-def _is_plain(step: Contract | Pool) -> bool:
+def _is_plain(step: Conv | Pool) -> bool:
     if isinstance(step, Pool):
         return step.input.dtype is INT8
     return (
@@ -63,7 +63,7 @@ def _is_plain(step: Contract | Pool) -> bool:
 def _pruned(chain: list[Step], granule: int) -> list[Step]:
     *sources, last = chain
     first = sources[0]
-    assert isinstance(first, Contract) and isinstance(last, Contract)
+    assert isinstance(first, Conv) and isinstance(last, Conv)
     channels = first.output.shape[3]
     # [filter, row, column, repeat of the channels, channel]
     mixing = _weights(last).reshape(*last.weights.shape[:3], -1, channels)
@@ -82,10 +82,10 @@ def _pruned(chain: list[Step], granule: int) -> list[Step]:
     narrowed: list[Step] = []
     source = first.input
     for step in sources:
-        assert isinstance(step, Contract | Pool)
+        assert isinstance(step, Conv | Pool)
         output = View.new(step.output.buffer.name, step.output.dtype, (*step.output.shape[:3], len(kept)))
         step = replace(step, input=source.reshape(*step.input.shape[:3], source.shape[3]), output=output)
-        narrowed.append(_with_filters(step, kept) if isinstance(step, Contract) else step)
+        narrowed.append(_with_filters(step, kept) if isinstance(step, Conv) else step)
         source = output
     weights = mixing[..., kept].reshape(*mixing.shape[:3], -1)
     bias = _bias(last) + mixing.sum(axis=(1, 2, 3), dtype=np.int64) @ shares
@@ -101,7 +101,7 @@ def _outputs_for_zeros(steps: list[Step]) -> Array:
     return workspace[steps[-1].writes[0]]
 
 
-def _with_filters(step: Contract, kept: Array) -> Contract:
+def _with_filters(step: Conv, kept: Array) -> Conv:
     assert isinstance(step.epilogue, Requantize)
     multiplier = step.epilogue.multiplier
     if multiplier.mantissa.size > 1:
@@ -114,9 +114,9 @@ def _with_filters(step: Contract, kept: Array) -> Contract:
     )
 
 
-def _weights(step: Contract) -> Array:
+def _weights(step: Conv) -> Array:
     return np.asarray(step.weights.constant)
 
 
-def _bias(step: Contract) -> Array:
+def _bias(step: Conv) -> Array:
     return np.asarray(step.bias.constant) if step.bias else np.zeros(step.output.shape[3], np.int32)

@@ -1,11 +1,12 @@
 """Finds the float steps whose rounding cannot reach an integer, and lets their kernels reorder sums."""
 
 from collections import defaultdict
+from dataclasses import replace
 
-from midge.steps import Buffer, Program, Step, walk
+from midge.steps import Block, Buffer, Program, Step, walk
 
 
-def free_float_order(program: Program) -> None:
+def free_float_order(program: Program) -> Program:
     steps = list(walk(program.body))
     writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
     for step in steps:
@@ -18,5 +19,13 @@ def free_float_order(program: Program) -> None:
             sources = [step for step in writers.pop(view.buffer, []) if step not in ordered]
             ordered.update(sources)
             pending += sources
-    for step in steps:
-        step.may_reorder = step not in ordered
+
+    def freed(block: Block) -> Block:
+        return [
+            step.with_blocks([freed(nested) for nested in step.blocks])
+            if step.blocks or step in ordered
+            else replace(step, may_reorder=True)
+            for step in block
+        ]
+
+    return replace(program, body=freed(program.body))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from midge.passes.readers import readers_of
-from midge.steps import Block, Combine, Contract, Pad, Pool, Program, Step, Storage, Window
+from midge.steps import Block, Combine, Conv, Pad, Pool, Program, Step, Storage, Window
 
 
 def fold_padding(program: Program) -> Program:
@@ -33,7 +33,7 @@ def _pads_an_image(pad: Pad) -> bool:
 
 def _folded(pad: Pad, reader: Step) -> Block:
     """A window skips its padding, which is the same as reading a value that adds nothing."""
-    if not isinstance(reader, Contract | Pool) or reader.input != pad.output:
+    if not isinstance(reader, Conv | Pool) or reader.input != pad.output:
         return []
     if isinstance(reader, Pool):
         adds_nothing = reader.combine is Combine.MAX and pad.value == pad.input.dtype.min

@@ -17,13 +17,13 @@ from midge.steps.base import (
     walk,
 )
 from midge.steps.buffers import Buffer, Storage, View
-from midge.steps.contract import Contract
 from midge.steps.control import Fail, Switch, While
+from midge.steps.conv import Conv
 from midge.steps.elementwise import Map, Pad, copy, fill, identity
 from midge.steps.indexed import Indexed, IndexedMap
 from midge.steps.reduce import Combine, Pool, Reduce, Scan
 from midge.steps.routine import Routine
-from midge.steps.window import Slide, Window
+from midge.steps.window import Window, WindowAxis
 
 __all__ = [
     "Block",
@@ -31,7 +31,7 @@ __all__ = [
     "Build",
     "Combine",
     "Computation",
-    "Contract",
+    "Conv",
     "Fail",
     "Finding",
     "Formula",
@@ -47,7 +47,6 @@ __all__ = [
     "Reduce",
     "Routine",
     "Scan",
-    "Slide",
     "Step",
     "Storage",
     "Switch",
@@ -55,6 +54,7 @@ __all__ = [
     "View",
     "While",
     "Window",
+    "WindowAxis",
     "Workspace",
     "copy",
     "fill",

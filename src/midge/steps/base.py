@@ -69,6 +69,10 @@ class Step(ABC):
     def blocks(self) -> Sequence[Block]:
         return ()
 
+    def with_blocks(self, blocks: Sequence[Block]) -> Step:
+        """The same step around other blocks, given in the order of `blocks`."""
+        return self
+
     @property
     def work(self) -> int:
         """Roughly, in terms worked out, without the steps nested in it."""
@@ -114,8 +118,10 @@ class Operands:
     outputs: Sequence[View | None]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Program:
+    """A model as steps. A pass returns a new one, and changes neither this one nor its steps."""
+
     graph: Graph
     main: Subgraph
     reset: Block  # gives the state its first values
@@ -124,8 +130,8 @@ class Program:
     origins: list[Origin]  # every op, with or without steps
     layers: dict[Origin, Operands]  # the ops of the main subgraph
     findings: list[Finding]
-    state: dict[str, View]  # all that lasts between inferences, by the names that users see
-    variables: dict[str, int]  # the resource variables among that, and the byte that TFLM blanks each with
+    state: dict[str, View]  # what lasts between inferences, by the names in `Model.state`
+    variables: dict[str, int]  # each resource variable's name, and the byte that a reset fills it with
     other_arithmetics: tuple[str, ...]  # those whose integers can differ from the default's
 
     @property

@@ -1,7 +1,7 @@
 """Steps that decide which other steps run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from midge.errors import RunError
 from midge.steps.base import Block, Step, Workspace, run
@@ -21,6 +21,9 @@ class While(Step):
     @property
     def blocks(self) -> Sequence[Block]:
         return (self.test, self.body)
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Step:
+        return replace(self, test=blocks[0], body=blocks[1])
 
     def evaluate(self, workspace: Workspace) -> None:
         run(self.test, workspace)
@@ -43,6 +46,9 @@ class Switch(Step):
     @property
     def blocks(self) -> Sequence[Block]:
         return (*self.cases.values(), self.default)
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Step:
+        return replace(self, cases=dict(zip(self.cases, blocks, strict=False)), default=blocks[-1])
 
     def evaluate(self, workspace: Workspace) -> None:
         run(self.cases.get(workspace[self.selector].item(), self.default), workspace)

@@ -1,7 +1,7 @@
 """Steps whose code is the user's."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from midge.dtypes import Array
 from midge.errors import RunError
@@ -60,6 +60,9 @@ class Vendor(Step):
     @property
     def blocks(self) -> Sequence[Block]:
         return [self.replaces] if self.guard else []
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Step:
+        return replace(self, replaces=blocks[0]) if blocks else self
 
     def evaluate(self, workspace: Workspace) -> None:
         run(self.replaces, workspace)

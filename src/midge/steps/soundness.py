@@ -4,8 +4,8 @@ from midge.errors import ModelError
 from midge.limits import MAX_INT32
 from midge.steps.base import Step
 from midge.steps.buffers import Storage, View
-from midge.steps.contract import Contract
 from midge.steps.control import Switch, While
+from midge.steps.conv import Conv
 from midge.steps.elementwise import Pad
 from midge.steps.foreign import Host
 from midge.steps.reduce import Pool, Scan
@@ -33,7 +33,7 @@ def _is_inside(view: View) -> bool:
 
 def _shapes_agree(step: Step) -> bool:
     match step:
-        case Contract():
+        case Conv():
             return _window_fits(step) and _weights_fit(step)
         case Pool():
             return _window_fits(step) and step.input.shape[3] == step.output.shape[3]
@@ -49,7 +49,7 @@ def _shapes_agree(step: Step) -> bool:
     return True
 
 
-def _window_fits(step: Contract | Pool) -> bool:
+def _window_fits(step: Conv | Pool) -> bool:
     source, output, (rows, columns) = step.input, step.output, step.window
     return (
         source.is_dense
@@ -59,7 +59,7 @@ def _window_fits(step: Contract | Pool) -> bool:
     )
 
 
-def _weights_fit(step: Contract) -> bool:
+def _weights_fit(step: Conv) -> bool:
     inputs, outputs, (rows, columns) = step.input.shape[3], step.output.shape[3], step.window
     return (
         step.weights.shape[:-1] == (outputs, rows.size, columns.size)

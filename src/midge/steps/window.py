@@ -15,7 +15,7 @@ Selection: TypeAlias = tuple[slice, slice, slice]
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """Along one axis, tap k of output i lies on input i * stride + k * dilation - padding."""
 
     input: int
@@ -26,7 +26,7 @@ class Slide:
     padding: int = 0
 
     @classmethod
-    def fit(cls, extent: int, size: int, stride: int, dilation: int, same: bool) -> Slide:
+    def fit(cls, extent: int, size: int, stride: int, dilation: int, same: bool) -> WindowAxis:
         """With SAME padding, or else VALID. The odd cell of an uneven padding goes at the end."""
         reach = (size - 1) * dilation + 1
         output = -(-extent // stride) if same else max(extent - reach + stride, 0) // stride
@@ -63,8 +63,21 @@ class Slide:
 
 
 class Window(NamedTuple):
-    rows: Slide
-    columns: Slide
+    rows: WindowAxis
+    columns: WindowAxis
+
+    @classmethod
+    def pointwise(cls, pixels: int) -> Window:
+        return cls(WindowAxis(1, 1), WindowAxis(pixels, pixels))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return all(axis == WindowAxis(axis.input, axis.input) for axis in self)
+
+    @property
+    def always_meets_input(self) -> bool:
+        """False if some output's taps all lie on the padding."""
+        return all(axis.taps_inside()[1].all() for axis in self)
 
     def taps(self) -> Iterator[tuple[int, int, Selection, Selection]]:
         """Each tap in TFLM's order, with its outputs and its inputs as indices into NHWC arrays."""

@@ -1,17 +1,6 @@
-"""The machines that code is made for. A target is data: kernels ask it what it can do."""
+"""The machines that code is made for: each an instruction set, a back end and its kernel families."""
 
 from midge.targets.devices import DEVICES, device_target
 from midge.targets.host import HOST_TARGETS, host_target, supported_isas
-from midge.targets.target import Goal, Target
-from midge.targets.wide import WideInstructions
 
-__all__ = [
-    "DEVICES",
-    "HOST_TARGETS",
-    "Goal",
-    "Target",
-    "WideInstructions",
-    "device_target",
-    "host_target",
-    "supported_isas",
-]
+__all__ = ["DEVICES", "HOST_TARGETS", "device_target", "host_target", "supported_isas"]

@@ -4,11 +4,22 @@ from dataclasses import replace
 from functools import partial
 
 from midge.errors import InputError
-from midge.targets.arm import DSP, FPU, HELIUM, HELIUM_FLOATS, THUMB
-from midge.targets.multiplies import WITH_LONG_MULTIPLY, WITHOUT_LONG_MULTIPLY
-from midge.targets.target import Goal, Target
+from midge.isa import Backend, Target
+from midge.isa.arm import DSP, FPU, HELIUM, HELIUM_FLOATS, THUMB
+from midge.isa.multiplies import WITH_LONG_MULTIPLY, WITHOUT_LONG_MULTIPLY
+from midge.kernels.mcu.dsp import DSP_KERNELS
+from midge.kernels.mcu.helium import HELIUM_KERNELS
+from midge.kernels.mcu.tiled import TILED_KERNELS
 
-_device = partial(Target, alignment=8, channel_granule=4, core="scalar", replacements=WITH_LONG_MULTIPLY)
+_device = partial(
+    Target,
+    backend=Backend.C,
+    kernel_families=(TILED_KERNELS,),
+    has_scarce_memory=True,
+    alignment=8,
+    channel_granule=4,
+    replacements=WITH_LONG_MULTIPLY,
+)
 _small_device = partial(_device, has_fpu=False, loads_signed_bytes=False, replacements=WITHOUT_LONG_MULTIPLY)
 
 DEVICES = {
@@ -16,8 +27,13 @@ DEVICES = {
     for target in (
         _device("c99", tile=(2, 4)),
         _small_device("cortex-m0", extensions=(THUMB,)),
-        _device("cortex-m4", core="dsp", extensions=(DSP, FPU)),
-        _device("cortex-m55", core="helium", channel_granule=8, extensions=(DSP, FPU, HELIUM, HELIUM_FLOATS)),
+        _device("cortex-m4", kernel_families=(DSP_KERNELS, TILED_KERNELS), extensions=(DSP, FPU)),
+        _device(
+            "cortex-m55",
+            kernel_families=(HELIUM_KERNELS, DSP_KERNELS, TILED_KERNELS),
+            extensions=(DSP, FPU, HELIUM, HELIUM_FLOATS),
+            channel_granule=8,
+        ),
         _device("rv32imc", tile=(4, 4), has_fpu=False),
         _small_device("xtensa", tile=(2, 4)),
     )
@@ -33,12 +49,9 @@ ALIASES = {
 }
 
 
-def device_target(name: str, optimize: str = "balanced") -> Target:
+def device_target(name: str) -> Target:
     key = name.lower()
     if ALIASES.get(key, key) not in DEVICES:
         raise InputError(f"there is no target {name!r}. Use one of: {', '.join(DEVICES)}.")
-    goals = {goal.value: goal for goal in Goal}
-    if optimize not in goals:
-        raise InputError(f"midge cannot optimize for {optimize!r}. Use one of: {', '.join(goals)}.")
-    target = replace(DEVICES[ALIASES.get(key, key)], goal=goals[optimize])
+    target = DEVICES[ALIASES.get(key, key)]
     return replace(target, cycle_counter="espressif") if key in ("esp32c3", "esp32c6") else target

@@ -1,69 +1,40 @@
 """The instruction sets of desktop CPUs, and which of them this one has."""
 
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 
 from midge.dtypes import INT8, UINT8
 from midge.errors import InputError
 from midge.fixedpoint.rounding import multiply_q31
-from midge.targets.neon import Neon, NeonDot
-from midge.targets.target import Target
-from midge.targets.x86 import X86, multiply_q31_in_place
+from midge.isa import Backend, Simd, Target
+from midge.isa.neon import Neon, NeonDot
+from midge.isa.x86 import X86, multiply_q31_in_place
+from midge.kernels.cpu.simd import SIMD_KERNELS
+from midge.kernels.cpu.vector import VECTOR_KERNELS
 
-_CACHE_LINE = 64
+_desktop = partial(Target, backend=Backend.LLVM, kernel_families=(SIMD_KERNELS, VECTOR_KERNELS), alignment=64)
+_x86 = partial(_desktop, replacements={multiply_q31: multiply_q31_in_place})
+_ymm, _zmm = partial(X86, bytes=32, registers=16), partial(X86, bytes=64, registers=32, rounds_down=True)
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_VNNI = (*_AVX512, "avx512vnni")
 
-AVX2 = Target(
-    "avx2",
-    vector_bytes=32,
-    alignment=_CACHE_LINE,
-    features=("avx2", "fma"),
-    wide=X86(bytes=32, registers=16),
-    replacements={multiply_q31: multiply_q31_in_place},
-)
-AVX_VNNI = replace(
-    AVX2,
-    name="avxvnni",
-    features=(*AVX2.features, "avxvnni"),
-    wide=X86(bytes=32, registers=16, byte_operand=UINT8),
-)
-AVX512 = replace(
-    AVX2,
-    name="avx512",
-    vector_bytes=64,
-    features=(*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
-    wide=X86(bytes=64, registers=32, rounds_down=True),
-)
-AVX512_VNNI = replace(
-    AVX512,
-    name="avx512vnni",
-    features=(*AVX512.features, "avx512vnni"),
-    wide=X86(bytes=64, registers=32, rounds_down=True, byte_operand=UINT8),
-)
-AVX512_VNNI_VBMI = replace(
-    AVX512_VNNI,
-    features=(*AVX512_VNNI.features, "avx512vbmi"),
-    wide=X86(bytes=64, registers=32, rounds_down=True, byte_operand=UINT8, has_byte_permute=True),
-)
-NEON = Target(
-    "neon",
-    vector_bytes=16,
-    alignment=_CACHE_LINE,
-    features=("neon",),
-    wide=Neon(bytes=16, registers=32, byte_operand=INT8, has_q31_multiply=True),
-)
-NEON_DOT = replace(
-    NEON,
-    name="neondot",
-    features=("neon", "dotprod"),
-    wide=NeonDot(bytes=16, registers=32, byte_operand=INT8, has_q31_multiply=True),
-)
-# Every 64-bit desktop CPU has 16-byte vectors, and LLVM makes scalar code of them on any other.
-GENERIC = Target("generic", vector_bytes=16, alignment=_CACHE_LINE)
+AVX2 = _x86("avx2", features=_AVX2, simd=_ymm())
+AVX512 = _x86("avx512", features=_AVX512, simd=_zmm())
 
 # The best first.
-HOST_TARGETS = (AVX512_VNNI_VBMI, AVX512_VNNI, AVX_VNNI, AVX512, AVX2, NEON_DOT, NEON, GENERIC)
+HOST_TARGETS = (
+    _x86("avx512vnni", features=(*_VNNI, "avx512vbmi"), simd=_zmm(byte_operand=UINT8, has_byte_permute=True)),
+    _x86("avx512vnni", features=_VNNI, simd=_zmm(byte_operand=UINT8)),
+    _x86("avxvnni", features=(*_AVX2, "avxvnni"), simd=_ymm(byte_operand=UINT8)),
+    AVX512,
+    AVX2,
+    _desktop("neondot", features=("neon", "dotprod"), simd=NeonDot(16, 32, INT8, has_q31_multiply=True)),
+    _desktop("neon", features=("neon",), simd=Neon(16, 32, INT8, has_q31_multiply=True)),
+    # Every 64-bit desktop CPU has 16-byte vectors, and LLVM makes scalar code of them on any other.
+    _desktop("generic", kernel_families=(VECTOR_KERNELS,), simd=Simd(bytes=16, registers=16)),
+)
 
 
 @cache

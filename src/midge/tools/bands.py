@@ -22,10 +22,10 @@ class Bands:
 
 
 def bands_of(compiled: Compiled) -> Bands | None:
-    if not compiled.stretches:
+    if not compiled.cascades:
         return None
     (calls, copied), (plain_calls, plain_copied) = map(_work, (compiled.layout, compiled.unbanded))
-    ops = {step.origin.index for stretch in compiled.stretches for step in stretch.steps if step.origin}
+    ops = {step.origin.index for cascade in compiled.cascades for step in cascade.steps if step.origin}
     saved = compiled.unbanded.arena_bytes - compiled.layout.arena_bytes
     return Bands(tuple(sorted(ops)), saved, calls - plain_calls, copied - plain_copied)
 

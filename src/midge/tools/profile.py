@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from midge.api.model import ModelSource, load_program
-from midge.compiler import Compiled, Keep, compile_program
+from midge.compiler import Compiled, compile_program
 from midge.dtypes import Array
 from midge.engines.stopwatch import time_layers
 from midge.errors import InputError
@@ -76,7 +76,7 @@ def profile(
     times = counts = cycles = None
     with advising_on_random_inputs(inputs):
         if target is None:
-            compiled = compile_program(program, host_target(isa), Keep.INPUTS)
+            compiled = compile_program(program, host_target(isa))
             times = time_layers(compiled, values)
         else:
             compiled, counts, cycles = _count_instructions(program, target, optimize, ram, values)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from midge.compiler.visits import replay, visits
+from midge.compiler.layer_runs import layer_runs, replay
 from midge.dtypes import Array
 from midge.engines import ReferenceEngine
 from midge.errors import RunError
@@ -127,7 +127,7 @@ def _difference(actual: Array, wanted: Array) -> str | None:
 def _first_wrong_layer(emulator: Emulator, runs: Sequence[Sequence[Array]]) -> Origin | None:
     """Runs again with hooks that copy out each layer's results as soon as it ends."""
     compiled, workspace = emulator.export.compiled, Workspace()
-    places = [list(visit.results.values()) or [range(0)] for visit in visits(compiled)]
+    places = [list(layer_run.results.values()) or [range(0)] for layer_run in layer_runs(compiled)]
     spans = [range(min(p.start for p in each), max(p.stop for p in each)) for each in places]
     try:
         trace = emulator.trace(runs, spans)
@@ -137,9 +137,9 @@ def _first_wrong_layer(emulator: Emulator, runs: Sequence[Sequence[Array]]) -> O
     for number, inputs in enumerate(runs, 1):
         for view, values in zip(compiled.program.inputs, inputs, strict=True):
             workspace[view] = values.view(view.dtype.numpy)
-        for (visit, wanted), span, memory in zip(replay(compiled, workspace), spans, trace, strict=True):
-            for view, place in visit.results.items() if number == len(runs) else ():
+        for (layer_run, wanted), span, memory in zip(replay(compiled, workspace), spans, trace, strict=True):
+            for view, place in layer_run.results.items() if number == len(runs) else ():
                 actual = np.frombuffer(memory, view.dtype.numpy, view.size, place.start - span.start)
                 if _difference(actual, wanted[view].ravel()):
-                    return visit.origin
+                    return layer_run.origin
     return None

@@ -14,7 +14,7 @@ from midge.emit.c.values import Helpers
 from midge.ir import Function
 from midge.ir.expr import Setting, walk
 from midge.ir.statements import expressions
-from midge.targets import Goal, Target
+from midge.isa import Target
 
 
 def settings_of(function: Function) -> list[Setting]:
@@ -22,12 +22,11 @@ def settings_of(function: Function) -> list[Setting]:
 
 
 def shape_of(function: Function, target: Target) -> str:
-    """Equal for two functions that are the same but for their settings' values, unless the goal is speed."""
+    """Equal for two functions that are the same but for their settings' values."""
     printer = StatementPrinter(Helpers(target), Names(), function.body)
     printer.spelt |= {memory: f"{pointer_type(memory)}{n}" for n, memory in enumerate(function.parameters)}
     printer.spelt |= {node: f"{node.dtype} {node.name} {n}" for n, node in enumerate(settings_of(function))}
-    values = [repr(node.value) for node in settings_of(function)] if target.goal is Goal.SPEED else []
-    return "\n".join([*printer.spelt.values(), *printer.block(function.body), *values])
+    return "\n".join([*printer.spelt.values(), *printer.block(function.body)])
 
 
 class SharedKernel:

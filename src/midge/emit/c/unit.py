@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from midge.emit.c.functions import StatementPrinter, pointer_type
-from midge.emit.c.kernels import SharedKernel, shape_of
+from midge.emit.c.kernels import SharedKernel, settings_of, shape_of
 from midge.emit.c.spelling import (
     Names,
     call_lines,
@@ -21,10 +21,10 @@ from midge.emit.c.values import Helpers
 from midge.ir import Function, Memory, Pointer
 from midge.ir import statements as s
 from midge.ir.expr import Load, walk
-from midge.targets import Target
+from midge.isa import Target
 
 # Given a layer and its lines, returns the lines to print.
-Decorate = Callable[[s.Layer, list[str]], list[str]]
+Decorate = Callable[[s.OpBlock, list[str]], list[str]]
 
 VENDOR_FAILURE = -2  # the status
 
@@ -32,7 +32,10 @@ VENDOR_FAILURE = -2  # the status
 class Unit:
     """Constants, assembly and calls of C++ get external names, after `prefix`. The rest is static."""
 
-    def __init__(self, entry_points: Sequence[Function], prefix: str, target: Target) -> None:
+    def __init__(
+        self, entry_points: Sequence[Function], prefix: str, target: Target, specializes: bool
+    ) -> None:
+        """If it `specializes`, only layers with equal settings share a kernel, which is faster but larger."""
         self.helpers = Helpers(target, prefix)
         self._prefix, self._names = prefix, Names()
         self.constants: dict[Memory, str] = {}
@@ -44,13 +47,15 @@ class Unit:
         self.prototypes: dict[str, None] = {}  # of the user's functions
         self.has_fallbacks = False
         self.cpp_calls: dict[s.Verbatim, str] = {}  # the name of the C++ function that holds each
-        alike: dict[str, dict[Function, s.Layer]] = {}
+        alike: dict[tuple[str, ...], dict[Function, s.OpBlock]] = {}
         for entry in entry_points:
-            for statement, layer in _with_layers(s.Layer(entry.name, "the set-up", entry.body)):
+            for statement, layer in _with_layers(s.OpBlock(entry.name, "the set-up", entry.body)):
                 self._name_constants(statement, layer)
                 self._declare(statement, layer)
                 if isinstance(statement, s.Call):
-                    alike.setdefault(shape_of(statement.function, target), {})[statement.function] = layer
+                    function = statement.function
+                    values = [repr(node.value) for node in settings_of(function)] * specializes
+                    alike.setdefault((shape_of(function, target), *values), {})[function] = layer
         for layers in alike.values():
             self._share(layers)
 
@@ -100,7 +105,7 @@ class Unit:
         assert memory.data is not None
         return f"const {type_name(memory.dtype)} {self.constants[memory]}[{max(memory.data.size, 1)}]"
 
-    def _declare(self, statement: s.Statement, layer: s.Layer) -> None:
+    def _declare(self, statement: s.Statement, layer: s.OpBlock) -> None:
         if isinstance(statement, s.CallOut):
             self.prototypes[_prototype(statement.name, statement.parameters)] = None
         elif isinstance(statement, s.Verbatim):
@@ -111,7 +116,7 @@ class Unit:
             elif includes := _includes(statement):
                 self.includes[includes] = None
 
-    def _name_constants(self, statement: s.Statement, layer: s.Layer) -> None:
+    def _name_constants(self, statement: s.Statement, layer: s.OpBlock) -> None:
         roles = {node.memory: "value" for node in walk(s.operands(statement)) if isinstance(node, Load)}
         if isinstance(statement, s.Call | s.CallOut | s.Verbatim):
             pairs = zip(statement.arguments, statement.parameters, strict=True)
@@ -123,7 +128,7 @@ class Unit:
                     f"{self._prefix}_{layer.label}_{role}"
                 )
 
-    def _share(self, layers: dict[Function, s.Layer]) -> None:
+    def _share(self, layers: dict[Function, s.OpBlock]) -> None:
         first = next(iter(layers))
         name = self._names.new(f"{first.name}_{first.parameters[0].dtype}")
         kernel = SharedKernel(name, list(layers), self.helpers)
@@ -143,7 +148,7 @@ class _EntryPrinter(StatementPrinter):
 
     def statement(self, statement: s.Statement) -> list[str]:
         match statement:
-            case s.Layer():
+            case s.OpBlock():
                 return [comment(statement.comment), *self._decorate(statement, self.block(statement.body))]
             case s.Call(function, arguments):
                 record = [f"&{self._unit.records[function]}"] if function in self._unit.records else []
@@ -185,11 +190,11 @@ def _includes(statement: s.Verbatim) -> str:
     return "\n".join(guarded(statement.guard, includes, [])) if includes else ""
 
 
-def _with_layers(layer: s.Layer) -> Iterator[tuple[s.Statement, s.Layer]]:
+def _with_layers(layer: s.OpBlock) -> Iterator[tuple[s.Statement, s.OpBlock]]:
     """Each statement, with the innermost layer around it."""
     owners = dict.fromkeys(s.statements(layer.body), layer)
     for nested in list(owners):
-        if isinstance(nested, s.Layer):
+        if isinstance(nested, s.OpBlock):
             owners |= dict.fromkeys(s.statements(nested.body), nested)
     yield from owners.items()
 

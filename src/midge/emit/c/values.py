@@ -11,7 +11,7 @@ from midge.emit.c.spelling import Names, cast_bytes, comment, guarded, indent, l
 from midge.ir import expr as e
 from midge.ir.assembly import Extension, Instruction
 from midge.ir.bounds import Bounds
-from midge.targets import Target
+from midge.isa import Target
 
 # How tightly printed text binds. Shifts, comparisons and bitwise operators always get parentheses.
 _LOOSE, _SUM, _PRODUCT, _ATOM = range(4)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from midge.compiler.visits import visits
+from midge.compiler.layer_runs import layer_runs
 from midge.dtypes import Array
 from midge.errors import InputError, RunError
 from midge.export.emulation.boards import BOARDS
@@ -126,18 +126,18 @@ class Emulator:
 
     def estimate_cycles(self, inputs: Sequence[Array]) -> list[int]:
         """Likewise, on a Cortex-M4."""
-        order = visits(self.export.compiled)
+        order = layer_runs(self.export.compiled)
         self._build("trace", 1, [range(0)] * len(order))
         self._prepare([inputs])
         with self._toolchain.logged() as log:
             cycles = cycles_of_visits(log, "midge_layer_begins", "midge_layer_ends")
         totals = [0] * len(self._main.ops)
-        for visit, count in zip(order, cycles, strict=True):
-            totals[visit.origin.index] += count
+        for run, count in zip(order, cycles, strict=True):
+            totals[run.origin.index] += count
         return totals
 
     def trace(self, runs: Runs, spans: Sequence[range]) -> list[bytes]:
-        """In the last run, as each visit to a layer ends: the bytes of the arena in its span."""
+        """In the last run, as each run of a layer ends: the bytes of the arena in its span."""
         self._build("trace", len(runs), spans)
         self._start(runs)
         with (self._folder / "outputs.bin").open("rb") as stream:

@@ -9,7 +9,7 @@ from midge.steps import Buffer, Storage, walk
 
 
 @dataclass(frozen=True)
-class Stay:
+class Allocation:
     """Time is counted in columns, one for each op that takes code."""
 
     name: str
@@ -24,7 +24,7 @@ class Stay:
 @dataclass(frozen=True)
 class Timeline:
     columns: list[int]  # the ops' indices, in the order that they run
-    stays: list[Stay]
+    allocations: list[Allocation]
 
 
 def timeline(compiled: Compiled) -> Timeline:
@@ -45,7 +45,7 @@ def timeline(compiled: Compiled) -> Timeline:
     tensors = {view.buffer for view in program.tensors.values()}
     inputs = {view.buffer for view in program.inputs}
 
-    def stay(buffer: Buffer, first: int, last: int) -> Stay | None:
+    def allocation(buffer: Buffer, first: int, last: int) -> Allocation | None:
         covered = slots[bisect_left(times, first) : bisect_right(times, last)]
         if not covered or buffer.storage is not Storage.ARENA or not buffer.nbytes:
             return None
@@ -53,7 +53,7 @@ def timeline(compiled: Compiled) -> Timeline:
         writer, reader = ops[0], ops[-1]
         place = (min(starts), max(ends), layout.offsets[buffer], buffer.nbytes)
         is_working_space = buffer not in tensors and writer == reader
-        return Stay(buffer.name, *place, None if buffer in inputs else writer, is_working_space)
+        return Allocation(buffer.name, *place, None if buffer in inputs else writer, is_working_space)
 
-    stays = (stay(buffer, *span) for buffer, span in layout.lifetimes.spans.items())
-    return Timeline(list(moments), [each for each in stays if each])
+    allocations = (allocation(buffer, *span) for buffer, span in layout.lifetimes.spans.items())
+    return Timeline(list(moments), [each for each in allocations if each])

@@ -1,0 +1,1 @@
+"""Kernels for desktop CPUs, which are compiled through LLVM."""

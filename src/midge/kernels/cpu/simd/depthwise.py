@@ -1,0 +1,249 @@
+"""Depthwise convolution with dot instructions.
+
+A chunk is a register of packed input: the channels of one pixel, or of a few if they are narrow.
+The chunks under several taps are interleaved, so that each int32 lane holds the taps of one channel,
+and one dot instruction adds them all. The kernel walks down the image, and keeps the interleavings that
+the next row of output needs again.
+
+Weights:    [block of channels][bundle of taps][vector][lane][tap of the bundle]
+Registers:  for 3x3 on bytes, twelve of weights and twelve of interleaved input
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from midge.dtypes import Array
+from midge.ir import Builder, Expr, Pointer, Var, shuffle, table
+from midge.isa import Target
+from midge.kernels.common.loops import operands, tile_start
+from midge.kernels.cpu.simd.dot import DotProduct, SimdConvolution
+from midge.kernels.cpu.simd.epilogue import Accumulators
+from midge.kernels.cpu.simd.input_packing import InputPacking
+from midge.kernels.cpu.simd.stores import NOWHERE
+from midge.kernels.kernel import Declined, Kernel, KernelBuilder
+from midge.steps import Conv
+
+Tap: TypeAlias = tuple[int, int]
+Offsets: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
+
+_MOST_TAPS = 256  # every tap is unrolled
+_MOST_DOTS_A_TILE = 50
+
+
+@dataclass(frozen=True)
+class _Chunking:
+    layer: SimdConvolution
+
+    @property
+    def depth(self) -> int:
+        return self.layer.dot.depth
+
+    @property
+    def size(self) -> int:
+        return self.layer.dot.size
+
+    @property
+    def spare_registers(self) -> int:
+        """Beside those of the sums, of a new bundle, and a few to work in."""
+        return self.layer.dot.simd.registers - 2 * self.depth - 4
+
+    @property
+    def multiplier(self) -> int:
+        return self.layer.outputs // self.layer.inputs
+
+    @property
+    def block(self) -> int:
+        """Output channels in a chunk. It starts and ends with an input channel."""
+        return min(self.layer.outputs, self.size - self.size % self.multiplier)
+
+    @cached_property
+    def block_starts(self) -> Array:
+        return np.minimum(np.arange(0, self.layer.outputs, self.block), self.layer.outputs - self.block)
+
+    @property
+    def pixels(self) -> int:
+        """In a chunk. They must lie within two registers of input."""
+        columns, inputs = self.layer.window.columns, self.layer.inputs
+        within_reach = max(2 * self.size - inputs, 0) // (columns.stride * inputs) + 1
+        return max(min(self.size // self.layer.outputs, columns.output, within_reach), 1)
+
+    @cached_property
+    def bundles(self) -> list[list[Tap]]:
+        """Taps that are interleaved. A bundle also serves the output rows below that have its like."""
+        rows, columns = self.layer.window
+        lone_column = columns.size % self.depth == 1
+        across, down = range(columns.size - lone_column), range(rows.size)
+        lines = [[(y, x) for x in across] for y in down]
+        if rows.output == 1 and columns.size % self.depth:
+            lines = [list(itertools.product(down, range(columns.size)))]
+        elif lone_column:
+            lines.append([(y, columns.size - 1) for y in down])
+        # The last of a line is moved back, so that it is full.
+        starts = (
+            (line, min(at, max(len(line) - self.depth, 0)))
+            for line in lines
+            for at in range(0, len(line), self.depth)
+        )
+        return [line[start : start + self.depth] for line, start in starts]
+
+    @cached_property
+    def elements(self) -> Array:
+        """[vector][lane]: which element of the chunk ends up there after interleaving."""
+        copies = [np.arange(self.size)] * self.depth
+        vectors = _interleave(self.layer.dot, copies, lambda picks, a, b: np.concatenate([a, b])[picks])
+        return np.array(vectors)[:, :: self.depth]
+
+    @property
+    def channels(self) -> Array:
+        """[block][vector][lane]."""
+        return np.asarray(self.block_starts[:, None, None] + self.elements % self.block)
+
+    @property
+    def places(self) -> Array:
+        return np.where(self.elements < self.pixels * self.block, self.elements, NOWHERE)
+
+    def load(self, pointer: Pointer) -> Expr:
+        """A chunk, with strided pixels drawn together and multiplied channels repeated."""
+        pixel, channel = np.divmod(np.arange(self.pixels * self.block), self.block)
+        picks = pixel * self.layer.window.columns.stride * self.layer.inputs + channel // self.multiplier
+        picks = np.append(picks, np.arange(len(picks), self.size))
+        second = (pointer + self.size).load(self.size) if picks.max() >= self.size else None
+        return shuffle(picks, pointer.load(self.size), second)
+
+    @property
+    def reads_past(self) -> bool:
+        is_strided = self.pixels > 1 and self.layer.window.columns.stride > 1
+        return is_strided or self.multiplier > 1 or self.pixels * self.block < self.size
+
+    def packed_weights(self) -> Array:
+        dtype = np.int8 if self.depth == 4 else self.layer.dot.operand.numpy
+        weights = np.zeros((len(self.bundles), self.layer.outputs, self.depth), dtype)
+        unplaced = set(itertools.chain(*self.bundles))
+        for index, bundle in enumerate(self.bundles):
+            for slot, (y, x) in enumerate(bundle):
+                weights[index, :, slot] = self.layer.weights[:, y, x, 0] if (y, x) in unplaced else 0
+            unplaced -= set(bundle)
+        return weights[:, self.channels].swapaxes(0, 1)
+
+    def tile_width(self) -> int:
+        """In chunks. With only one row, it is neighbours along it that can share interleavings."""
+        rows, columns = self.layer.window
+        extent = columns.output // self.pixels if rows.output == 1 else 1
+        most = max(_MOST_DOTS_A_TILE // (len(self.bundles) * self.depth), 1)
+        return min(range(1, min(extent, most) + 1), key=lambda n: -(-extent // n) * (n + 0.5))
+
+    def offsets(self, row_stride: int, x: int) -> list[Offsets]:
+        """Where each bundle's chunks lie for output column `x`, from the first window's corner."""
+        (rows, columns), inputs = self.layer.window, self.layer.inputs
+        return [
+            tuple(
+                dy * rows.dilation * row_stride + (x * columns.stride + dx * columns.dilation) * inputs
+                for dy, dx in bundle
+            )
+            for bundle in self.bundles
+        ]
+
+
+def depthwise(step: Conv, target: Target) -> Kernel | None:
+    if not step.is_depthwise:
+        return None
+    layer = SimdConvolution.on(target.simd, step)
+    chunking, (rows, columns) = _Chunking(layer), layer.window
+    if chunking.multiplier > chunking.size:
+        raise Declined(f"its depth multiplier is over {chunking.size}")
+    if rows.size * columns.size > _MOST_TAPS:
+        raise Declined(f"its window has over {_MOST_TAPS} taps")
+    depth, width = chunking.depth, chunking.tile_width() * chunking.pixels
+    packing, sums = (
+        InputPacking(layer, (1, width), chunking.reads_past),
+        Accumulators(layer, chunking.channels),
+    )
+    row_step = rows.stride * packing.row_stride
+    offsets = {x: chunking.offsets(packing.row_stride, x) for x in range(0, width, chunking.pixels)}
+
+    k = KernelBuilder("depthwise", is_tuned=True)
+    output, source = operands(k, step.output, [step.input])
+    weights = table("weights", chunking.packed_weights())
+    with (
+        packing.bands(k, source) as band,
+        k.loop("block", len(chunking.block_starts)) as block,
+        band.strips(k) as (corner, place, height),
+    ):
+        channel = tile_start(k, block * chunking.block, layer.outputs, chunking.block)
+        top = k.point("top", corner + channel / chunking.multiplier)
+        filters = k.point("filters", weights + block * (len(chunking.bundles) * depth * chunking.size))
+        vectors = [block * depth + v for v in range(depth)]
+        kept = _Chunks(k, chunking, top, {}).keep(offsets[0], row_step if rows.output > 1 else None)
+        loads = [
+            (filters + index * chunking.size).load(chunking.size) for index in range(len(offsets[0]) * depth)
+        ]
+        room = max(chunking.spare_registers - depth * len(kept), 0) * (rows.output > 1)
+        held = [k.let("weights", load) for load in loads[:room]] + loads[room:]
+        with k.loop("y", height) as y:
+            chunks = _Chunks(k, chunking, k.point("corner", top + y * row_step), kept)
+            first = k.point("first", output + (place + channel + y * (columns.output * layer.outputs)))
+            for x, bundles in offsets.items():
+                totals = [sums.start(vector) for vector in vectors]
+                for index, bundle in enumerate(bundles):
+                    for v, taps in enumerate(chunks.interleaved(bundle)):
+                        totals[v] = k.let("sum", layer.dot.add(totals[v], taps, held[index * depth + v]))
+                sums.store(
+                    k, list(zip(vectors, totals, strict=True)), first + x * layer.outputs, chunking.places
+                )
+            for bundle, variables in sorted(kept.items()):
+                for variable, taps in zip(
+                    variables, chunks.interleaved(_moved(bundle, row_step)), strict=True
+                ):
+                    k.assign(variable, taps)
+    return k.finish()
+
+
+class _Chunks:
+    """Loads and interleaves the input under a row of windows, each piece once."""
+
+    def __init__(
+        self, b: Builder, chunking: _Chunking, corner: Pointer, kept: dict[Offsets, list[Var]]
+    ) -> None:
+        self._b, self._chunking, self._corner = b, chunking, corner
+        self._known: dict[Offsets, Sequence[Expr]] = dict(kept)
+
+    def interleaved(self, offsets: Offsets) -> Sequence[Expr]:
+        if offsets not in self._known:
+            dot = self._chunking.layer.dot
+            chunks = [self._b.let("chunk", self._chunking.load(self._corner + offset)) for offset in offsets]
+            chunks += chunks[-1:] * (dot.depth - len(chunks))  # a short bundle has zero weights there
+            self._known[offsets] = _interleave(dot, chunks, lambda *args: self._b.let("taps", shuffle(*args)))
+        return self._known[offsets]
+
+    def keep(self, bundles: list[Offsets], row_step: int | None) -> dict[Offsets, list[Var]]:
+        """Variables for the bundles that each row of output can take over from the row above."""
+        dot = self._chunking.layer.dot
+        shared = [bundle for bundle in bundles if row_step and _moved(bundle, row_step) in bundles]
+        # Floats are not interleaved, so loading them again is as cheap.
+        room = self._chunking.spare_registers // dot.depth if dot.depth > 1 else 0
+        return {
+            bundle: [self._b.mutable("kept", taps) for taps in self.interleaved(bundle)]
+            for bundle in shared[:room]
+        }
+
+
+def _moved(offsets: Offsets, distance: int) -> Offsets:
+    return tuple(offset + distance for offset in offsets)
+
+
+def _interleave(dot: DotProduct, chunks: list[T], pick: Callable[[Array, T, T], T]) -> list[T]:
+    """Bring the same element of each chunk side by side. Packing the sums later undoes the order."""
+    if len(chunks) == 1:
+        return chunks
+    half = len(chunks) // 2
+    pairs = zip(_interleave(dot, chunks[:half], pick), _interleave(dot, chunks[half:], pick), strict=True)
+    shuffles = dot.simd.unpack_indices(dot.size, half)
+    return [pick(indices, a, b) for a, b in pairs for indices in shuffles]

@@ -1,0 +1,128 @@
+"""A convolution of any type, and the dot-product instruction that multiplies it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from midge.dtypes import INT8, INT16, INT32, UINT8, Array, DType
+from midge.ir import Expr, const, splat
+from midge.isa import Simd
+from midge.kernels.common.convolution import Convolution
+from midge.kernels.kernel import Declined
+from midge.steps import Conv, Window, WindowAxis
+
+_FEWEST_LANES = 4
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """Each lane of a sum takes a word of 32 bits from the input: four bytes, two int16 or one float32."""
+
+    simd: Simd
+    operand: DType
+    offset: int  # added to each input on its way to `operand`
+    lanes: int
+    may_reorder: bool
+
+    @classmethod
+    def of(cls, step: Conv, weights: Array, simd: Simd) -> DotProduct:
+        dtype = step.input.dtype
+        if dtype.is_float:
+            width = simd.lanes if step.is_depthwise else 1 << (step.group_outputs - 1).bit_length()
+            return cls(simd, dtype, 0, min(max(width, _FEWEST_LANES), simd.lanes), step.may_reorder)
+        if dtype.bits == 8 and weights.dtype == np.int8 and simd.byte_operand:
+            return cls(simd, simd.byte_operand, simd.byte_operand.min - dtype.min, simd.lanes, True)
+        return cls(simd, INT16, 0, simd.lanes, True)
+
+    @property
+    def depth(self) -> int:
+        """Operands in a word."""
+        return 4 // self.operand.size
+
+    @property
+    def size(self) -> int:
+        """Operands in a vector."""
+        return self.lanes * self.depth
+
+    @property
+    def saturates(self) -> bool:
+        """Each pair of products must fit int16."""
+        return self.operand is UINT8 and not self.simd.byte_operand
+
+    def zero(self) -> Expr:
+        return splat(const(0, self.operand if self.operand.is_float else INT32), self.lanes)
+
+    def as_operand(self, x: Expr) -> Expr:
+        return x.to(self.operand) + self.offset
+
+    def add(self, total: Expr, x: Expr, weights: Expr) -> Expr:
+        if self.operand.is_float:
+            return (
+                self.simd.fused_multiply_add(x, weights, total) if self.may_reorder else total + x * weights
+            )
+        if self.operand is INT16:
+            return total + self.simd.multiply_pairs(x, weights.to(INT16))
+        if self.saturates:
+            pairs = self.simd.multiply_byte_pairs(x, weights)
+            return total + self.simd.multiply_pairs(pairs, splat(const(1, INT16), pairs.lanes))
+        return self.simd.dot_bytes(total, x, weights)
+
+
+@dataclass(frozen=True)
+class SimdConvolution(Convolution):
+    """The weights' zero point is taken off them."""
+
+    dot: DotProduct
+
+    @classmethod
+    def on(cls, simd: Simd, step: Conv) -> SimdConvolution:
+        layer = Convolution.of(step)
+        dtype, weights = layer.dtype, layer.weights
+        if step.accumulator.is_float:
+            if not (dtype is step.weights.dtype is step.accumulator and np.isfinite(weights).all()):
+                raise Declined("it takes finite float32 weights, which may meet zeros for padding")
+        elif dtype not in (INT8, UINT8, INT16) or step.weights.dtype.bits != 8:
+            raise Declined(f"it takes no {dtype} with {step.weights.dtype} weights")
+        else:
+            weights = _centred(weights, step.weights_zero_point)
+        layer = cls(step, layer.batch, layer.window, weights, layer.bias, DotProduct.of(step, weights, simd))
+        if step.accumulator.size > 4 and layer.largest_sum() > INT32.max:
+            raise Declined("its sums may not fit 32 bits")
+        return layer
+
+    @property
+    def group_outputs(self) -> int:
+        return self.outputs // self.groups
+
+    def ways_to_multiply(self) -> list[SimdConvolution]:
+        """Without a dot instruction, bytes also have a multiply that saturates, but is quicker."""
+        dtype = self.dtype
+        if self.dot.operand is INT16 and dtype.bits == 8 and self.weights.dtype == np.int8:
+            return [self, replace(self, dot=replace(self.dot, operand=UINT8, offset=-dtype.min))]
+        return [self]
+
+    def with_wide_pixels(self, factor: int) -> SimdConvolution:
+        """Treat `factor` neighbouring output pixels as one, so that few channels still fill the lanes."""
+        rows, old = self.window
+        size = replace(old, output=factor).span
+        weights = np.zeros((factor, self.outputs, rows.size, size, self.inputs), self.weights.dtype)
+        for pixel in range(factor):
+            weights[pixel, :, :, pixel * old.stride :: old.dilation][:, :, : old.size] = self.weights
+        columns = WindowAxis(old.input, old.output // factor, size, old.stride * factor, 1, old.padding)
+        return replace(
+            self,
+            window=Window(rows, columns),
+            weights=weights.reshape(-1, *weights.shape[2:]),
+            bias=np.tile(self.bias, factor),
+        )
+
+
+def _centred(weights: Array, zero_point: int) -> Array:
+    """As int8 if they fit, and otherwise as int16."""
+    least, most = int(weights.min()) - zero_point, int(weights.max()) - zero_point
+    for dtype in (INT8, INT16):
+        if dtype.min <= least and most <= dtype.max:
+            return np.asarray(weights.astype(dtype.numpy) - np.array(zero_point).astype(dtype.numpy))
+    raise Declined("the weights' zero point is too far out")

@@ -1,0 +1,170 @@
+"""The GEMM microkernel, and its blocking: tiles of pixels by vectors of channels, summed in registers.
+
+Each turn of the inner loop takes one word of input from each pixel, repeats it across a register, and
+multiplies it with each vector of weights.
+
+Weights:    [group][block of channels][word][vector][lane][element of the word]
+Registers:  pixels * vectors sums, one for each vector of weights, and two to work in
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from midge.dtypes import INT16, INT32, Array
+from midge.ir import Builder, Expr, Pointer, Var, splat, table
+from midge.kernels.cpu.simd.dot import SimdConvolution
+from midge.kernels.cpu.simd.stores import NOWHERE
+from midge.kernels.cpu.simd.weight_packing import PackedFilters
+
+_MOST_SUMS = 24
+_SUMS_IN_FLIGHT = 8  # that hide the latency of a multiply and add
+_MOST_WORDS_UNROLLED = 4
+_MOST_WEIGHTS_WIDENED, _FEWEST_PIXELS_WIDENED = 1 << 16, 8
+
+
+def cheapest_blocking(layers: Sequence[SimdConvolution]) -> Blocking:
+    """`layers` are ways to compute the same."""
+    choices = (
+        Blocking(words, vectors, tile)
+        for words in (PackedFilters(shape) for layer in layers for shape in _shapes(layer))
+        for vectors in range(1, min(_count(words.layer.group_outputs, words.layer.dot.lanes), 8) + 1)
+        for tile in _tiles(words.layer, vectors)
+    )
+    # Of equal tiles the widest is best, since its outputs are adjacent.
+    return min(choices, key=lambda choice: (choice.cost, choice.tile))
+
+
+def _shapes(layer: SimdConvolution) -> list[SimdConvolution]:
+    lanes, columns = layer.dot.lanes, layer.window.columns
+    is_narrow = layer.groups == 1 and layer.outputs % lanes and layer.outputs < 2 * lanes
+    # Wide pixels bring zero weights, which would spread an infinite input as NaN.
+    if not is_narrow or layer.dot.operand.is_float or max(columns.stride, columns.dilation) > 4:
+        return [layer]
+    factors = [n for n in range(2, lanes + 1) if columns.output % n == 0]
+    return [layer, *(layer.with_wide_pixels(n) for n in factors if n * layer.outputs <= 4 * lanes)]
+
+
+def _tiles(layer: SimdConvolution, vectors: int) -> Iterator[tuple[int, int]]:
+    """The rows and columns of pixels whose sums fit the registers."""
+    rows, columns = layer.window
+    most = max(min(_MOST_SUMS, layer.dot.simd.registers - vectors - 2) // vectors, 1)
+    for width in range(1, min(columns.output, most) + 1):
+        for height in range(1, min(rows.output, most // width) + 1):
+            yield height, width
+
+
+@dataclass(frozen=True)
+class Blocking:
+    words: PackedFilters
+    vectors: int
+    tile: tuple[int, int]
+
+    @property
+    def layer(self) -> SimdConvolution:
+        return self.words.layer
+
+    @property
+    def block(self) -> int:
+        """Output channels in a tile."""
+        return min(self.vectors * self.layer.dot.lanes, self.layer.group_outputs)
+
+    @property
+    def blocks(self) -> int:
+        return _count(self.layer.group_outputs, self.block)
+
+    @property
+    def cost(self) -> float:
+        """Roughly, in cycles."""
+        (rows, columns), (height, width), dot = self.layer.window, self.tile, self.layer.dot
+        pixels = height * width
+        sums = pixels * self.vectors
+        turn = max(sums, _SUMS_IN_FLIGHT) * (1 + dot.saturates / 2) + 0.3 * (pixels + self.vectors)
+        if dot.operand is INT16 and not self._stores_int16:
+            turn += self.vectors / 2
+        finish = 5 * sums + 3 * _count(sums, 4) + 15
+        tile_count = _count(rows.output, height) * _count(columns.output, width) * self.blocks
+        return tile_count * (self.words.count * turn + finish)
+
+    @cached_property
+    def channels(self) -> Array:
+        """[group][block][lane of a vector]: the output channel. Spare lanes repeat the last."""
+        layer = self.layer
+        starts = np.minimum(np.arange(self.blocks) * self.block, layer.group_outputs - self.block)
+        within = np.minimum(np.arange(self.vectors * layer.dot.lanes), self.block - 1)
+        return np.arange(layer.groups)[:, None, None] * layer.group_outputs + starts[:, None] + within
+
+    @property
+    def places(self) -> Array:
+        """[sum][lane]: where it goes, from the tile's first output."""
+        layer, lanes = self.layer, np.arange(self.vectors * self.layer.dot.lanes)
+        starts = np.array([[(y * layer.window.columns.output + x) * layer.outputs] for y, x in self._pixels])
+        return np.where(lanes < self.block, starts + lanes, NOWHERE).reshape(-1, layer.dot.lanes)
+
+    def corners(self, row_stride: int) -> list[int]:
+        """Of each pixel's window, from the first one's."""
+        (rows, columns), inputs = self.layer.window, self.layer.inputs
+        return [y * rows.stride * row_stride + x * columns.stride * inputs for y, x in self._pixels]
+
+    def packed_weights(self) -> Array:
+        words = self.words.weights()
+        return (words.astype(np.int16) if self._stores_int16 else words)[self.channels].swapaxes(2, 3)
+
+    @property
+    def _pixels(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*map(range, self.tile))
+
+    @property
+    def _stores_int16(self) -> bool:
+        """Widening takes an instruction at each use, but weights that are used once are better kept small."""
+        layer = self.layer
+        is_worth_it = layer.pixels >= _FEWEST_PIXELS_WIDENED and layer.weights.size <= _MOST_WEIGHTS_WIDENED
+        return layer.dot.operand is INT16 and (is_worth_it or layer.weights.dtype == np.int16)
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    b: Builder
+    blocking: Blocking
+    window: Pointer
+    corners: list[int]
+    filters: Pointer
+
+    def add_up(self, starts: Sequence[Expr], offsets: Array) -> list[Expr]:
+        """A total for each vector of each pixel. If those are few, words take turns among several sets."""
+        b, dot, words = self.b, self.blocking.layer.dot, len(offsets)
+        ways = max(min(_SUMS_IN_FLIGHT // len(starts), words // _MOST_WORDS_UNROLLED), 1)
+        sets = [[b.mutable("sum", start) for start in starts]]
+        if dot.may_reorder:
+            sets += [[b.mutable("sum", dot.zero()) for _ in starts] for _ in range(ways - 1)]
+        looped = words - words % len(sets) if words > _MOST_WORDS_UNROLLED else 0
+        if looped:
+            spacings = np.unique(np.diff(offsets)).tolist()
+            listed = table("offsets", offsets)
+            with b.loop("word", looped, step=len(sets)) as first:
+                for word, totals in ((first + way, totals) for way, totals in enumerate(sets)):
+                    offset = word * spacings[0] if len(spacings) == 1 else listed[word].to(word.dtype)
+                    self._multiply(totals, word, offset)
+        for rest, totals in zip(range(looped, words), itertools.cycle(sets)):
+            self._multiply(totals, rest, int(offsets[rest]))
+        return [reduce(Expr.__add__, parts) for parts in zip(*sets, strict=True)]
+
+    def _multiply(self, totals: list[Var], word: Expr | int, offset: Expr | int) -> None:
+        b, dot, vectors = self.b, self.blocking.layer.dot, self.blocking.vectors
+        words = b.point("words", self.window + offset)
+        filters = b.point("filters", self.filters + word * (vectors * dot.size))
+        weights = [b.let("weights", (filters + v * dot.size).load(dot.size)) for v in range(vectors)]
+        for pixel, corner in enumerate(self.corners):
+            value = (words + corner).load(1, None if dot.depth == 1 else INT32)
+            x = b.let("x", splat(value, dot.lanes).bits_as(dot.operand))
+            for total, vector in zip(totals[pixel * vectors :], weights, strict=False):
+                b.assign(total, dot.add(total, x, vector))
+
+
+def _count(total: int, size: int) -> int:
+    return -(-total // size)

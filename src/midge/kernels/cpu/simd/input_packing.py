@@ -1,0 +1,173 @@
+"""Packs the input into scratch memory, padded and in the type that the dot instruction takes.
+
+Unlike im2col, it copies each input once. No kernel then has an edge to mind, and each may read past the end
+of a row. A large image is taken in bands that stay in the L1 cache: of rows, or of pixels if it is one long
+row. Input that is fit to use as it lies is not copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from midge.dtypes import INDEX
+from midge.ir import Builder, Expr, Pointer, const, minimum, splat
+from midge.kernels.common.loops import tile_start, tiles
+from midge.kernels.cpu.simd.dot import SimdConvolution
+from midge.kernels.cpu.simd.stores import repeated
+from midge.kernels.kernel import Declined, KernelBuilder
+from midge.steps import WindowAxis
+
+_SLACK_REGISTERS = 4  # the furthest that a kernel reads past the image, into values that it ignores
+_ALWAYS_ROOM_FOR = 2**16  # elements
+_BAND_BYTES = 12 << 10
+_FEWEST_BAND_PIXELS = 48  # each band fetches all the weights again
+
+
+@dataclass(frozen=True)
+class InputPacking:
+    layer: SimdConvolution
+    tile: tuple[int, int]  # the rows and columns of output that a kernel takes at once
+    reads_past: bool  # the taps, into values that it ignores
+
+    @property
+    def row_stride(self) -> int:
+        columns = self.layer.window.columns
+        return max(columns.span, columns.padding + columns.input) * self.layer.inputs
+
+    @contextmanager
+    def bands(self, k: KernelBuilder, source: Pointer) -> Iterator[Band]:
+        layer, slide, (rows, columns) = self.layer, self._slide, self.layer.window
+        image_size = rows.input * columns.input * layer.inputs
+        packed = self._allocate(k, image_size)
+        with k.loop("image", layer.batch) as image, k.loop("band", slide.output, step=self._band) as start:
+            first = tile_start(k, start, slide.output, self._band)
+            source += image * image_size
+            if packed is None:
+                packed = source + first * slide.stride * self._line
+            elif self._is_padded:
+                self._fill_padded(k, packed, source, first * slide.stride - slide.padding)
+            else:
+                self._copy(k, packed, source + first * slide.stride * self._line, self._lines * self._line)
+            yield Band(self, k.point("band", packed + first * -slide.stride * self._line), image, start)
+
+    @property
+    def _is_padded(self) -> bool:
+        return any(slide.is_padded for slide in self.layer.window)
+
+    @property
+    def _axis(self) -> int:
+        """The one that is cut into bands."""
+        return int(self.layer.window.rows == WindowAxis(1, 1) and not self._is_padded)
+
+    @property
+    def _slide(self) -> WindowAxis:
+        return self.layer.window[self._axis]
+
+    @property
+    def _line(self) -> int:
+        """Elements from one place on that axis to the next."""
+        return self.layer.inputs if self._axis else self.row_stride
+
+    @property
+    def _lines(self) -> int:
+        return replace(self._slide, output=self._band).span
+
+    @cached_property
+    def _band(self) -> int:
+        """Places of output on that axis. The bands are even, and hold whole tiles."""
+        slide, tile = self._slide, self.tile[self._axis]
+        pixels = 1 if self._axis else self.layer.window.columns.output
+        fitting = _BAND_BYTES // (self._line * slide.stride * self.layer.dot.operand.size)
+        # Neighbours both copy the lines that their windows share, which must be the smaller part.
+        shared = replace(slide, output=1).span - slide.stride
+        count = max(slide.output // max(fitting, _FEWEST_BAND_PIXELS // pixels, 3 * shared, tile), 1)
+        return min(-(-slide.output // (count * tile)) * tile, slide.output)
+
+    def _allocate(self, k: KernelBuilder, image_size: int) -> Pointer | None:
+        dot, size = self.layer.dot, self._lines * self._line
+        if dot.operand is self.layer.dtype and not (self._is_padded or self.reads_past):
+            return None
+        if size > max(_ALWAYS_ROOM_FOR, 16 * image_size):
+            raise Declined("its padding is many times the size of the image")
+        return k.scratch("packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
+
+    def _fill_padded(self, b: Builder, packed: Pointer, source: Pointer, top: Expr) -> None:
+        rows, columns = self.layer.window
+        left, length = columns.padding * self.layer.inputs, columns.input * self.layer.inputs
+        dot = self.layer.dot
+        zero = b.let("zero", repeated("zero", self.layer.zero_point + dot.offset, dot.operand, 1))
+        with b.loop("line", self._lines) as line:
+            row, start = b.let("row", top + line), b.point("start", packed + line * self.row_stride)
+            with b.when((row >= 0) & (row < rows.input)):
+                self._pad(b, start, left, zero)
+                self._copy(b, start + left, source + row * length, length)
+                self._pad(b, start + (left + length), self.row_stride - left - length, zero)
+            with b.otherwise():
+                self._pad(b, start, self.row_stride * rows.is_padded, zero)
+
+    def _copy(self, b: Builder, to: Pointer, source: Pointer, count: int) -> None:
+        for at, lanes in self._pieces(b, count):
+            b.store(to + at, self.layer.dot.as_operand((source + at).load(lanes)))
+
+    def _pad(self, b: Builder, to: Pointer, count: int, zero: Expr) -> None:
+        for at, lanes in self._pieces(b, count):
+            b.store(to + at, splat(zero, lanes))
+
+    def _pieces(self, b: Builder, count: int) -> Iterator[tuple[Expr | int, int]]:
+        """Vectors that cover `count` elements: one in a loop, then one for the rest that may overlap it."""
+        if count:
+            dot = self.layer.dot
+            lanes = min(2 * dot.simd.bytes // dot.operand.size, 1 << count.bit_length() - 1)
+            with b.loop("at", count - count % lanes, step=lanes) as at:
+                yield at, lanes
+            if count % lanes:
+                lanes = 1 << (count % lanes - 1).bit_length()
+                yield count - lanes, lanes
+
+
+@dataclass(frozen=True)
+class Band:
+    _packing: InputPacking
+    _origin: Pointer  # where the padded image would start
+    _image: Expr
+    _start: Expr
+
+    @contextmanager
+    def tiles(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
+        """Gives the corner of each tile's first window, and where its first output goes."""
+        with self._along(b, "y", 0) as y, self._along(b, "x", 1) as x:
+            yield self._at(y, x)
+
+    @contextmanager
+    def rows(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
+        """Gives the same for the first of each row of tiles."""
+        with self._along(b, "y", 0) as y:
+            yield self._at(y, const(0, INDEX))
+
+    @contextmanager
+    def strips(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr | int]]:
+        """Gives the same for the top of each column of tiles, and its height."""
+        packing, rows = self._packing, self._packing.layer.window.rows.output
+        is_whole = packing._axis == 1 or packing._band == rows
+        top, height = (0, rows) if is_whole else (self._start, minimum(rows - self._start, packing._band))
+        with self._along(b, "x", 1) as x:
+            yield *self._at(top, x), height
+
+    def _at(self, y: Expr | int, x: Expr) -> tuple[Pointer, Expr]:
+        layer, (rows, columns) = self._packing.layer, self._packing.layer.window
+        corner = y * (rows.stride * self._packing.row_stride) + x * (columns.stride * layer.inputs)
+        return self._origin + corner, ((self._image * rows.output + y) * columns.output + x) * layer.outputs
+
+    @contextmanager
+    def _along(self, b: Builder, name: str, axis: int) -> Iterator[Expr]:
+        packing = self._packing
+        extent, size = packing.layer.window[axis].output, packing.tile[axis]
+        if axis != packing._axis or packing._band == extent:
+            with tiles(b, name, extent, size) as start:
+                yield start
+        else:
+            with b.loop(name, minimum(self._start + packing._band, extent), self._start, size) as start:
+                yield tile_start(b, start, extent, size)

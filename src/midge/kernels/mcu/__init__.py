@@ -1,0 +1,1 @@
+"""Kernels for microcontrollers, which are exported as C."""

@@ -1,0 +1,22 @@
+"""Kernels for cores with Arm's 32-bit DSP extension: Cortex-M4, M7 and M33."""
+
+from midge import steps
+from midge.isa import Backend, KernelFamily
+from midge.kernels.mcu.dsp.convolution import convolution
+from midge.kernels.mcu.dsp.dense import dense, lean_convolution
+from midge.kernels.mcu.dsp.depthwise import depthwise
+from midge.kernels.mcu.dsp.elementwise import copy, quantize
+from midge.kernels.mcu.dsp.reduce import LANES
+
+DSP_KERNELS = KernelFamily(
+    "dsp",
+    Backend.C,
+    {
+        steps.Conv: [depthwise, dense, convolution],
+        steps.Map: [copy, quantize],
+        steps.Pool: [LANES.pool],
+        steps.Reduce: [LANES.reduce],
+    },
+    lean={steps.Conv: [lean_convolution]},
+    writes_in_order=True,
+)

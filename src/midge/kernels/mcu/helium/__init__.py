@@ -1,0 +1,22 @@
+"""Kernels for Helium, the vectors of Cortex-M55 and M85. They are assembly, since gcc spills its vectors."""
+
+from midge import steps
+from midge.isa import Backend, KernelFamily
+from midge.kernels.mcu.helium.convolution import convolution, lean_convolution
+from midge.kernels.mcu.helium.depthwise import depthwise
+from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
+from midge.kernels.mcu.helium.reduce import LANES, scan
+
+HELIUM_KERNELS = KernelFamily(
+    "helium",
+    Backend.C,
+    {
+        steps.Conv: [depthwise, convolution],
+        steps.Map: [quantize, elementwise, lookup],
+        steps.Pool: [LANES.pool],
+        steps.Reduce: [LANES.reduce],
+        steps.Scan: [scan],
+    },
+    lean={steps.Conv: [lean_convolution]},
+    writes_in_order=True,
+)

@@ -1,0 +1,22 @@
+"""Kernels in plain C for any 32-bit core, and the plans that `dsp` and `helium` share with them."""
+
+from midge import steps
+from midge.isa import Backend, KernelFamily
+from midge.kernels.mcu.tiled.convolution import convolution
+from midge.kernels.mcu.tiled.dense import lean_convolution
+from midge.kernels.mcu.tiled.depthwise import depthwise
+from midge.kernels.mcu.tiled.elementwise import add, lookup, quantize
+from midge.kernels.mcu.tiled.reduce import ByteReducer
+
+TILED_KERNELS = KernelFamily(
+    "tiled",
+    Backend.C,
+    {
+        steps.Conv: [depthwise, convolution],
+        steps.Map: [add, quantize, lookup],
+        steps.Pool: [ByteReducer().pool],
+        steps.Reduce: [ByteReducer().reduce],
+    },
+    lean={steps.Conv: [lean_convolution]},
+    writes_in_order=True,
+)

@@ -1,0 +1,112 @@
+"""The epilogue of a quantized layer on a 32-bit core: from its sums to its outputs.
+
+Where it can, it uses the fused formula of `common.requantize`, which on a DSP core is one multiply, one shift
+and one saturation. Sums are doubled first, since that multiply keeps the upper half of the product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from midge.dtypes import INT8, INT16, INT32, Array
+from midge.fixedpoint.formulas import Clamp, Requantize
+from midge.ir import Builder, Expr, Pointer, clamp, setting, table
+from midge.isa.multiplies import plus_upper_product
+from midge.kernels.common.convolution import Convolution
+from midge.kernels.kernel import Declined
+from midge.steps import Conv
+
+_LARGEST_SUM = 2**29 - 1
+_LARGEST_SHIFT = 22
+
+
+def quantized_convolution(step: Conv) -> Convolution:
+    """Declines what no microcontroller's tuned kernel takes."""
+    if step.input.dtype not in (INT8, INT16) or not isinstance(step.epilogue, Requantize):
+        raise Declined("it takes layers that are quantized to int8 or int16")
+    layer = Convolution.of(step)
+    if step.weights_zero_point or step.weights.dtype is not INT8:
+        raise Declined("it takes int8 weights without a zero point")
+    if not step.window.always_meets_input:
+        raise Declined("a window lies wholly on the padding")
+    return layer
+
+
+def is_all_int8(layer: Convolution) -> bool:
+    formula = layer.requantization.formula
+    return layer.dtype is formula.clamp.dtype is INT8 and INT8.min <= formula.zero_point <= INT8.max
+
+
+@dataclass(frozen=True)
+class RequantizeTable:
+    """For each channel: its bias, doubled as its sum will be; its multiplier, its offset and its shift."""
+
+    values: Array
+    is_signed: bool
+
+    @classmethod
+    def of(cls, layer: Convolution, biases: Array) -> RequantizeTable | None:
+        """None if the fused formula might not give TFLM's result."""
+        channels = layer.requantization
+        if not is_all_int8(layer) or channels.rounds_once:
+            return None
+        fits = (channels.shift >= 1) & (channels.shift <= _LARGEST_SHIFT) & (channels.largest <= _LARGEST_SUM)
+        if not (fits | channels.is_constant).all():
+            return None
+        values = np.stack([2 * biases * ~channels.is_constant, *channels.fused], axis=1)
+        return cls(values.astype(np.int32), channels.needs_sign)
+
+    def output(self, doubled: Expr, factor: Expr, offset: Expr, shift: Expr) -> Expr:
+        """Saturated to int8. A narrower clamp is left to the caller."""
+        high = plus_upper_product(offset, doubled, factor)
+        return clamp((high + (doubled >> 31) if self.is_signed else high) >> shift, INT8.min, INT8.max)
+
+
+class ScalarEpilogue:
+    """For a kernel that multiplies x + offset and leaves the rest to C."""
+
+    def __init__(self, layer: Convolution, offset: int = 0) -> None:
+        self._layer, self._biases = layer, layer.folded_bias(offset)
+        self._records = RequantizeTable.of(layer, self._biases)
+        self._tables: dict[str, Pointer] = {}
+
+    def for_channel(self, b: Builder, channel: Expr) -> Callable[[Expr], Expr]:
+        """Reads the channel's constants, and gives the function from its int32 sum to its output."""
+        layer, records = self._layer, self._records
+        known: dict[str, Expr] = {}
+
+        def read(name: str, values: Array) -> Expr:
+            if name not in known:
+                column = self._tables.setdefault(name, table(name, values))
+                is_uniform = (values == values[0]).all()
+                known[name] = (
+                    setting(name, values[0], column.memory.dtype)
+                    if is_uniform
+                    else b.let(name, column[channel])
+                )
+            return known[name]
+
+        if records is None:
+            bias = read("bias", self._biases.astype(layer.step.accumulator.numpy))
+            return lambda total: layer.requantization.formula(total.to(layer.step.accumulator) + bias, read)
+        bias, *constants = map(read, ("bias", "factor", "offset", "shift"), records.values.T)
+
+        def finish(total: Expr) -> Expr:
+            output = records.output(total * 2 + bias, *constants)
+            return layer.requantization.formula.clamp(output) if _is_narrow(layer) else output.to(INT8)
+
+        return finish
+
+
+def apply_narrow_clamp(b: Builder, layer: Convolution, output: Pointer) -> None:
+    """After a kernel that only saturates. Converters fit the scale to the activation, so this is rare."""
+    if _is_narrow(layer):
+        with b.loop("i", setting("output_size", layer.pixels * layer.outputs)) as i:
+            b.store(output + i, layer.requantization.formula.clamp(output[i].to(INT32)))
+
+
+def _is_narrow(layer: Convolution) -> bool:
+    return layer.requantization.formula.clamp != Clamp.full(INT8)
