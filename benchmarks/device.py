@@ -17,7 +17,7 @@ from midge.api.model import load_program
 from midge.compiler import Goal
 from midge.export.emulation import BOARDS, Emulator
 from midge.export.generate import generate
-from midge.tools.macs import count_macs
+from midge.ops import count_macs
 from midge.tools.trial_inputs import trial_inputs
 from tests.support.needs import HEADLINE_MODELS, headline
 

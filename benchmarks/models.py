@@ -14,10 +14,10 @@ from benchmarks.peak import peak_loop
 from benchmarks.timing import interpreters, least_microseconds, random_input
 from midge.api.model import load_program
 from midge.engines.jit import host_cpu
+from midge.ops import count_macs
 from midge.passes import fold_padding, free_float_order, remove_dead_filters
 from midge.steps import Conv, walk
 from midge.targets import host_target
-from midge.tools.macs import count_macs
 from tests.support import engines, oracles
 from tests.support.harness import assert_same_runs
 from tests.support.needs import CORPUS, HEADLINE_MODELS, corpus_table

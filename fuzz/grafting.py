@@ -12,9 +12,9 @@ import numpy as np
 
 from fuzz import mutations, requantizing, seeds
 from midge import GraphBuilder, ModelError, Quantization
+from midge.formats.tflite import read_bytes, write_bytes
 from midge.graph import Graph, Subgraph
-from midge.ops import prepare
-from midge.tflite import read_bytes, write_bytes
+from midge.lower import prepare
 from tests.support import layers, networks
 from tests.support.networks import pick
 from tests.support.op_by_op import fed as _fed

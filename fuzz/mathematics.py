@@ -12,8 +12,8 @@ from fuzz import recurrences
 from fuzz.comparison import Fault
 from fuzz.reals import is_quantized, real, span, step_of
 from midge.dtypes import FLOAT32
+from midge.formats.tflite import write_bytes
 from midge.graph import Op
-from midge.tflite import write_bytes
 from tests.support.op_by_op import alone, fed
 
 _ACTIVATIONS = {

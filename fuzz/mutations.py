@@ -8,8 +8,8 @@ from flatbuffers import flexbuffers
 
 from midge import Quantization
 from midge.dtypes import TENSOR_TYPES
-from midge.ops.registry import OPS
-from midge.tflite import read_bytes, schema, write_bytes
+from midge.formats.tflite import read_bytes, schema, write_bytes
+from midge.ops import OPS
 from tests.support.networks import pick
 
 SMALL = [-2, -1, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 64, 127]

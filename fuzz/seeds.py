@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import needs, op_table
 from tests.support.networks import pick
 

@@ -9,7 +9,7 @@ import pytest
 
 import midge
 from midge.export.generate import generate
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support import compression, layers, oracles
 from tests.support.devices import every_device
 from tests.support.engines import prepared

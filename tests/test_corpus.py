@@ -3,7 +3,7 @@ from functools import lru_cache
 import pytest
 
 import midge
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import corpus, needs, oracles
 from tests.support.harness import assert_same, assert_same_runs, every_engine
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import midge
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import needs, op_by_op, oracles
 from tests.support.devices import need_tools
 from tests.support.harness import assert_same_runs, every_engine, sample_inputs

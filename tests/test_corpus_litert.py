@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import pytest
 
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support import corpus, needs, oracles
 from tests.support.engines import reference
 from tests.support.harness import assert_same, assert_same_runs, every_engine, sample_inputs

@@ -3,9 +3,8 @@
 import pytest
 
 from midge import GraphBuilder
+from midge.formats.tflite import schema
 from midge.ops import OPS
-from midge.tflite import schema
-from midge.tools.resolver import METHODS
 from tests.support import op_table, oracles
 
 # The types that the wheel takes for an op's data, found by trying each.
@@ -64,7 +63,7 @@ def is_registered(kind, capfd):
 def test_midge_has_each_of_the_wheels_117_ops(capfd):
     kinds = {*schema.OPERATORS.numbers, *OPS} - {"CUSTOM"}
     registered = {kind for kind in kinds if is_registered(kind, capfd)}
-    assert registered == set(TYPES) == set(METHODS) <= set(OPS)
+    assert registered == set(TYPES) == {kind for kind, each in OPS.items() if each.in_tflm}
     assert len(registered) == 117
 
 

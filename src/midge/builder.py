@@ -11,23 +11,13 @@ from flatbuffers import flexbuffers
 
 from midge.dtypes import TENSOR_TYPES, DType
 from midge.errors import InputError
+from midge.formats.tflite import write_bytes
+from midge.formats.tflite.schema import CUSTOM_PREFIX
 from midge.graph import Graph, Op, Quantization, Signature, Subgraph, Tensor
-from midge.ops import infer_shape
-from midge.tflite import write_bytes
-from midge.tflite.schema import CUSTOM_PREFIX
+from midge.lower import infer_shape
+from midge.ops import definition
 
 Outputs: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
-
-# The schema has zeros for these, which no one means.
-_WINDOW = {"stride_h": 1, "stride_w": 1}
-_DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
-    "CONV_2D": _WINDOW,
-    "DEPTHWISE_CONV_2D": _WINDOW,
-    "TRANSPOSE_CONV": _WINDOW,
-    "AVERAGE_POOL_2D": _WINDOW,
-    "MAX_POOL_2D": _WINDOW,
-    "SOFTMAX": {"beta": 1.0},
-}
 
 
 class GraphBuilder:
@@ -154,7 +144,7 @@ class GraphBuilder:
     def _make_op(
         self, kind: str, inputs: list[Tensor | None], outputs: Sequence[Tensor], options: dict[str, Any]
     ) -> Op:
-        options = _DEFAULT_OPTIONS.get(kind, {}) | options
+        options = {**definition(kind).defaults, **options}
         if kind == "DEPTHWISE_CONV_2D" and len(inputs) > 1 and inputs[0] and inputs[1] and inputs[0].size:
             options.setdefault("depth_multiplier", inputs[1].shape[-1] // inputs[0].shape[-1])
         if kind.startswith(CUSTOM_PREFIX):

@@ -20,12 +20,12 @@ from midge.builder import element_type
 from midge.dtypes import FLOAT32, INT8, INT16, INT32, INT64, NUMERIC_TYPES, UINT8, Array, Shape
 from midge.errors import MidgeError, ModelError
 from midge.fixedpoint.formulas import apply_multiplier
+from midge.formats.tflite.schema import CUSTOM_PREFIX
 from midge.ir import Expr, clamp, maximum, minimum, select, variable
-from midge.ops.node import Node
-from midge.ops.operand import Operand
+from midge.ops.common.node import Node
+from midge.ops.common.operand import Operand
 from midge.steps import Block, Combine, Formula, Map, Reduce, View, identity
 from midge.steps.foreign import Host
-from midge.tflite.schema import CUSTOM_PREFIX
 
 __all__ = [
     "FLOAT32",

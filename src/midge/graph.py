@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from midge import limits
-from midge.dtypes import Array, DType, Shape
+from midge.dtypes import FLOAT32, Array, DType, Shape
 from midge.errors import InputError, ModelError
 
 
@@ -76,6 +76,10 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
+    def extent(self, axis: int) -> int:
+        """0 if there is no such axis."""
+        return self.shape[axis] if -self.rank <= axis < self.rank else 0
+
     @property
     def is_open(self) -> bool:
         """The file leaves its shape open. It has 1 in place of an open dimension, or no rank at all."""
@@ -100,6 +104,10 @@ class Op:
     version: int = 1
     has_appended_options: bool = False  # as `Tensor.is_appended`
     intermediates: Sequence[Tensor] = ()  # read, but never written
+
+    def input(self, index: int) -> Tensor:
+        """An absent one is empty."""
+        return next(filter(None, self.inputs[index : index + 1]), Tensor(-1, "", FLOAT32, (0,)))
 
 
 @dataclass(eq=False)

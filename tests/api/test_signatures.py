@@ -72,7 +72,7 @@ def test_inputs_and_outputs_that_the_converter_reordered_go_by_signature_name():
     graph = b._graph
     graph.signatures[0].inputs = {"x": x, "y": y}
     graph.subgraphs[0].outputs.reverse()
-    model = midge.load(midge.tflite.write_bytes(graph))
+    model = midge.load(midge.formats.tflite.write_bytes(graph))
     results = model.run(x=[3.0], y=[5.0])
     assert {info.name: value for info, value in zip(model.outputs, results, strict=True)} == {
         "square": 9,

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import midge
 from midge.cli import main
 from midge.graph import Op
-from midge.tools.macs import count_macs
+from midge.ops import count_macs
 from tests.ops.test_control import through_everything
 from tests.support import needs
 from tests.support.devices import every_core, need_tools

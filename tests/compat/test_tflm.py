@@ -6,7 +6,7 @@ import pytest
 import midge
 from midge import GraphBuilder, Quantization
 from midge.compat import tflm
-from midge.tflite import read_file
+from midge.formats.tflite import read_file
 from tests.support import control, needs, oracles
 from tests.support.side_by_side import assert_same_script, raised
 

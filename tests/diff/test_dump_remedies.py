@@ -5,7 +5,7 @@ import pytest
 
 import midge
 from midge import Quantization
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.diff.test_dumps import (
     CLEAN,
     INFO,

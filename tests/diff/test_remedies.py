@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import midge
-from midge.tflite import read_file
+from midge.formats.tflite import read_file
 from tests.support import needs
 from tests.support.converter import converted
 

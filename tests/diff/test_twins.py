@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import midge
 from midge import Quantization
 from midge.cli import main
-from midge.tflite import read_file
+from midge.formats.tflite import read_file
 from tests.support import needs
 from tests.support.dumps import DEMO_FLOAT, DEMO_INPUTS, edited, rescaled
 from tests.support.exports import DEMO_MODEL

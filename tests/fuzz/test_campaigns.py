@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 from fuzz import damage, findings, graphs, sanitized  # noqa: E402
 from fuzz.campaign import Campaign  # noqa: E402
 from midge.engines import NativeEngine  # noqa: E402
-from midge.ops.node import Node  # noqa: E402
+from midge.ops.common.node import Node  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

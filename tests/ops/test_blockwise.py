@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from midge.dtypes import TENSOR_TYPES
+from midge.formats.tflite import read_bytes, write_bytes
 from midge.graph import Blocks
-from midge.tflite import read_bytes, write_bytes
 from tests.support import oracles
 from tests.support.harness import Case, every_case
 from tests.support.moves import assert_refused, every_refusal, given

@@ -2,7 +2,7 @@ import numpy as np
 
 from midge import Quantization
 from midge.dtypes import TENSOR_TYPES
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support import layers, oracles
 from tests.support.harness import Case, every_case
 

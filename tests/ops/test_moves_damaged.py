@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import midge
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support.harness import random_values
 
 FAMILIES = ("layout", "joining", "slicing", "padding", "gather", "blocks", "resize", "filling")

@@ -11,7 +11,7 @@ import pytest
 import midge
 from fuzz.storage import add_offline_plan, schema, stored
 from midge import Quantization as Q
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.ops import test_blockwise, test_decode
 from tests.ops.test_control import initialized
 from tests.ops.test_detection import OPTIONS, detection
@@ -604,8 +604,10 @@ def test_whole_sequences_with_a_reset_need_no_state_from_the_inference_before():
 
 def remedies_in_the_source():
     """The fixed parts of their text."""
-    for path in Path(midge.ops.__file__).parent.glob("*.py"):
-        names = vars(importlib.import_module(f"midge.ops.{path.stem}".removesuffix(".__init__")))
+    root = Path(midge.__file__).parent
+    for path in [*(root / "ops").rglob("*.py"), *(root / "lower").glob("*.py")]:
+        parts = path.relative_to(root.parent).with_suffix("").parts
+        names = vars(importlib.import_module(".".join(parts).removesuffix(".__init__")))
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             match node:
                 case (

@@ -5,8 +5,8 @@ import pytest
 
 import midge
 from midge import Quantization as Q
-from midge.ops.ruin import ruins
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
+from midge.lower.ruin import ruins
 from tests.support import needs
 from tests.support.sketches import fed, held, model_of, ones, op
 

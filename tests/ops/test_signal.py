@@ -3,7 +3,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import midge
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support import oracles
 from tests.support.engines import outputs_of, prepared
 from tests.support.harness import Case, assert_same_runs, every_case, every_engine, sample_inputs

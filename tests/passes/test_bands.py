@@ -8,8 +8,9 @@ import midge
 from midge.cli import main
 from midge.export.emulation import Emulator
 from midge.export.generate import generate
-from midge.passes import Cascade, is_row_wise, readers_of
+from midge.passes import Cascade, is_row_wise
 from midge.steps import Workspace, run
+from midge.steps.base import readers_of
 from tests.support import layers, networks
 from tests.support.devices import every_core, need_tools
 from tests.support.engines import prepared, run_on_host

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import midge
-from midge.tools.report.lanes import assign_lanes
+from midge.tools.report.rows import assign_lanes
 from tests.support.dumps import DEMO_FLOAT, DEMO_INPUTS
 from tests.support.samples import DEMO, SHAPES, as_json, command
 

@@ -7,9 +7,9 @@ import pytest
 
 import midge
 from midge.dtypes import FLOAT32, INT32
-from midge.ops import prepare
+from midge.formats.tflite import read_bytes
+from midge.lower import prepare
 from midge.steps import Combine, Conv, Pad, Pool, Routine, Scan, Switch, View, Window, WindowAxis, copy
-from midge.tflite import read_bytes
 
 WINDOW = Window(WindowAxis(2, 2), WindowAxis(3, 3))
 

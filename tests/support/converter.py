@@ -4,7 +4,7 @@ import numpy as np
 
 from midge import Quantization
 from midge.dtypes import INT4, INT8, INT16
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 from tests.support.dumps import dump_runs
 
 _ONE_SCALE = ("CONCATENATION", "AVERAGE_POOL_2D", "RESHAPE")

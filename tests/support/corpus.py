@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 import numpy as np
 
 import midge
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import needs
 from tests.support.harness import sample_inputs
 

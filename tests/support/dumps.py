@@ -4,7 +4,7 @@ import numpy as np
 
 import midge
 from midge import Quantization
-from midge.tflite import read_file, write_bytes
+from midge.formats.tflite import read_file, write_bytes
 from tests.support import needs
 from tests.support.exports import DEMO_MODEL
 
@@ -40,7 +40,9 @@ def rescaled(index, factor, model=DEMO_MODEL):
 
 
 def activations(model):
-    main = (midge.tflite.read_bytes(model) if isinstance(model, bytes) else read_file(model)).subgraphs[0]
+    main = (
+        midge.formats.tflite.read_bytes(model) if isinstance(model, bytes) else read_file(model)
+    ).subgraphs[0]
     tensors = [*main.inputs, *(tensor for op in main.ops for tensor in op.outputs)]
     return [tensor.index for tensor in tensors if tensor.dtype.name != "resource"]
 

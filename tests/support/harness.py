@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from midge import GraphBuilder
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import oracles
 from tests.support.engines import ENGINES, reference
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from midge import Quantization
-from midge.tflite import read_bytes, write_bytes
+from midge.formats.tflite import read_bytes, write_bytes
 
 
 def quantization(rng, dtype, scale=None):

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import oracles
 
 # Arrays cross as bytes, since the two environments may have different versions of NumPy.

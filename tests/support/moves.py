@@ -7,7 +7,7 @@ import pytest
 
 import midge
 from midge import GraphBuilder, Quantization
-from midge.tflite import read_bytes
+from midge.formats.tflite import read_bytes
 from tests.support import oracles
 from tests.support.engines import prepared
 from tests.support.harness import Case, random_values

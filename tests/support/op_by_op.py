@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from midge.dtypes import INT8, INT32
+from midge.formats.tflite import write_bytes
 from midge.graph import Graph, Subgraph
-from midge.tflite import write_bytes
 from tests.support import oracles
 from tests.support.engines import prepared
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from unittest import mock
 
 from midge.dtypes import TENSOR_TYPES
-from midge.tflite import read_bytes
-from midge.tflite.schema import CUSTOM_PREFIX
+from midge.formats.tflite import read_bytes
+from midge.formats.tflite.schema import CUSTOM_PREFIX
 from tests.support import needs, oracles
 
 PAGE = needs.ROOT / "docs" / "ops.md"

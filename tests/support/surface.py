@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 import midge
+from midge.api.recipe import LoadOptions
 from midge.cli import main
 from tests.support import needs
 from tests.support.samples import DEMO, SHAPES, as_json
@@ -75,7 +76,10 @@ def _class(name, kind):
 
 
 def _signature(function):
-    bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    parameters = dict(inspect.signature(function).parameters)
+    if parameters.pop("loading", None):
+        parameters |= inspect.signature(LoadOptions).parameters
+    bare = [each.replace(annotation=each.empty) for each in parameters.values()]
     text = str(inspect.Signature([each for each in bare if each.name != "self"]))
     return re.sub(r"<function [^ ]+ at \w+>", "...", re.sub(r"<(\w+\.\w+): \d+>", r"\1", text))
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import midge
 from midge import limits
 from midge.cli import main
-from midge.tflite import read_content
+from midge.formats.tflite import read_content
 from tests.support import needs
 
 DEMO = needs.ROOT / "demo"

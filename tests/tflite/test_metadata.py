@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import midge
-from midge.tflite import read_bytes
-from midge.tflite.metadata import read_labels, read_normalizations
+from midge.formats.tflite import read_bytes
+from midge.formats.tflite.metadata import read_labels, read_normalizations
 from tests.support import needs
 from tests.support.samples import as_json, read, refusal, save_classes
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import midge
 from midge import GraphBuilder, Quantization
-from midge.tflite import read_bytes, read_file, write_bytes
+from midge.formats.tflite import read_bytes, read_file, write_bytes
 from tests.support import needs, oracles
 
 DEMO = needs.ROOT / "demo" / "shapes_int8.tflite"

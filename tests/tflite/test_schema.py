@@ -6,7 +6,7 @@ import re
 import pytest
 import tflite
 
-from midge.tflite import newer, schema
+from midge.formats.tflite import newer, schema
 
 # midge refuses a model that has one of these, so it never reads their fields.
 UNREAD_TABLES = {"ExternalBuffer", "ExternalBufferGroup", "MultiAxisQuantization", "StablehloCaseOptions"}

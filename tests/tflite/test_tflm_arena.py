@@ -5,8 +5,8 @@ import re
 import pytest
 
 from fuzz.storage import add_offline_plan, stored
-from midge.tflite import read_bytes
-from midge.tflite.tflm_arena import tflm_arena
+from midge.formats.tflite import read_bytes
+from midge.lower.tflm_arena import tflm_arena
 from tests.support import corpus, needs, oracles
 from tests.support.exports import DEMO_MODEL
 from tests.support.sketches import fed, model_of, op

@@ -13,9 +13,9 @@ from midge import steps
 from midge.dtypes import Array, DType, Shape
 from midge.errors import InputError, ModelError
 from midge.fixedpoint.formulas import quantize
+from midge.formats.tflite.metadata import Normalization
 from midge.graph import Graph, Quantization, Tensor
 from midge.ir import evaluate
-from midge.tflite.metadata import Normalization
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,21 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
 from midge.api.feeding import Feeder
 from midge.api.info import Finding, KernelInfo
-from midge.api.recipe import ModelSource, Recipe, content_of
+from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.api.signatures import Loaded, Signatures
-from midge.custom import CustomOp
 from midge.dtypes import INT4, Array
 from midge.engines.engine import located
 from midge.errors import InputError, RunError
+from midge.formats.tflite.metadata import read_labels
 from midge.graph import Graph
 from midge.steps import Program
-from midge.tflite.metadata import read_labels
 
 __all__ = ["Model", "ModelSource", "load", "load_program", "read_graph"]
 
@@ -35,39 +34,25 @@ def load(
     *,
     engine: str = "native",
     isa: str | None = None,
-    arithmetic: str = "tflm",
-    ops: Sequence[CustomOp] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
     preserve_tensors: bool = False,
+    **loading: Unpack[LoadKeywords],
 ) -> Model:
     """Read a .tflite file, from its path or its bytes, and compile it.
 
     `engine` is "native" or "reference". `isa` forces one of `supported_isas()` on the native engine.
     With `preserve_tensors` no memory is reused, so that `Model.tensor` can read every tensor.
     """
-    content, source = content_of(model)
-    recipe = Recipe(
-        content,
-        source,
-        engine,
-        isa,
-        arithmetic,
-        tuple(ops),
-        signature,
-        _frozen(input_shapes),
-        preserve_tensors,
-    )
-    return Model(Loaded.of(recipe))
+    running = {"engine": engine, "isa": isa, "preserve_tensors": preserve_tensors}
+    return Model(Loaded.of(Recipe.of(model, LoadOptions(**loading), **running)))
 
 
-def load_program(model: ModelSource, **options: Any) -> Program:
-    """The model's steps, not compiled. The options are those of `load`."""
-    return Recipe(*content_of(model), **options).program()
+def load_program(model: ModelSource, **loading: Unpack[LoadKeywords]) -> Program:
+    """The model's steps, not compiled."""
+    return Recipe.of(model, LoadOptions(**loading)).program()
 
 
 def read_graph(model: ModelSource) -> Graph:
-    return Recipe(*content_of(model)).graph()
+    return Recipe.of(model).graph()
 
 
 class Model:
@@ -185,7 +170,7 @@ class Model:
     def signature(self, key: str, *, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Model:
         """Another signature of the file, as a model that shares this one's variables and its lock."""
         subgraph = self._description.signatures.get(key)
-        shapes = _frozen(input_shapes)
+        shapes = LoadOptions(input_shapes=input_shapes).input_shapes
         with self._turn():
             for member in (self._loaded, *self._signatures.members):
                 if member.description.subgraph == subgraph and shapes in (None, member.recipe.input_shapes):
@@ -323,14 +308,6 @@ def _restored(members: Sequence[Loaded], saved: Sequence[_Saved]) -> Model:
 
 def _copied(state: Mapping[str, Array]) -> dict[str, Array]:
     return {name: array.copy() for name, array in state.items()}
-
-
-def _frozen(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]] | None:
-    """So that a recipe does not change with the caller's lists."""
-    try:
-        return {name: tuple(shape) for name, shape in shapes.items()} if shapes else None
-    except (AttributeError, TypeError):
-        raise InputError(f"input_shapes looks like {{'audio': [1, 49, 10]}}, not {shapes!r:.80}.") from None
 
 
 def core_count() -> int:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from midge.api.info import TensorInfo
 from midge.errors import ModelError
+from midge.formats.tflite.metadata import Normalization, read_normalizations
 from midge.graph import Op, Tensor
 from midge.steps import Program
-from midge.tflite.metadata import Normalization, read_normalizations
 
 _KEEPING_VALUES = {"RESHAPE", "EXPAND_DIMS", "SQUEEZE", "TRANSPOSE"}
 _MOST_STEPS = 16  # through such ops. A converter leaves two or three

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from midge import limits
 from midge.api.description import Description
@@ -15,46 +15,84 @@ from midge.custom import CustomOp
 from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEngine
 from midge.engines.cache import cached
 from midge.errors import InputError
-from midge.fixedpoint.arithmetic import Arithmetic
+from midge.fixedpoint.scales import Arithmetic
+from midge.formats.tflite import read_bytes, read_content
 from midge.graph import Graph
 from midge.isa import Target
-from midge.ops import prepare
+from midge.lower import prepare
 from midge.steps import Program
 from midge.targets import host_target
-from midge.tflite import read_bytes, read_content
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to load a model again, in any process. The options are those of `load`."""
+class LoadKeywords(TypedDict, total=False):
+    """The fields of LoadOptions, as every function that takes a model takes them."""
 
-    content: bytes = field(repr=False)
-    source: str = "model"
-    engine: str = "native"
-    isa: str | None = None
+    arithmetic: str
+    ops: Sequence[CustomOp]
+    signature: str | None
+    input_shapes: Shapes | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """How a file becomes a program. docs/python.md describes each."""
+
     arithmetic: str = "tflm"
     ops: Sequence[CustomOp] = ()
     signature: str | None = None
-    input_shapes: Mapping[str, Sequence[int]] | None = None
-    preserve_tensors: bool = False
+    input_shapes: Shapes | None = None
 
-    def graph(self) -> Graph:
-        return read_bytes(self.content, self.source)
-
-    def program(self) -> Program:
+    def __post_init__(self) -> None:
+        """Copies the caller's lists, which may change later."""
+        object.__setattr__(self, "ops", tuple(self.ops))
+        try:
+            shapes = {name: tuple(shape) for name, shape in (self.input_shapes or {}).items()}
+        except (AttributeError, TypeError):
+            given = f"{self.input_shapes!r:.80}"
+            raise InputError(f"input_shapes looks like {{'audio': [1, 49, 10]}}, not {given}.") from None
+        object.__setattr__(self, "input_shapes", shapes or None)
         for op in self.ops:
             if not isinstance(op, CustomOp):
                 raise InputError(
                     f"each of `ops` must be decorated with midge.custom.op, which {op!r} is not."
                 )
+
+
+@dataclass(frozen=True)
+class Recipe(LoadOptions):
+    """All that it takes to load a model again, in any process.
+
+    A pickled model holds these, so a field is never renamed, and a new one has a default.
+    """
+
+    content: bytes = field(repr=False)
+    source: str = "model"
+    engine: str = "native"
+    isa: str | None = None
+    preserve_tensors: bool = False
+
+    @classmethod
+    def of(cls, model: ModelSource, options: LoadOptions | None = None, **running: Any) -> Recipe:
+        if isinstance(model, bytes | bytearray | memoryview):
+            content, source = bytes(model), "model"
+        elif isinstance(model, str | os.PathLike):
+            content, source = read_content(model), str(model)
+        else:
+            raise InputError(f"a model is a path or the bytes of a .tflite file, not {type(model).__name__}.")
+        return cls(content, source, **vars(options) if options else {}, **running)
+
+    def graph(self) -> Graph:
+        return read_bytes(self.content, self.source)
+
+    def program(self) -> Program:
         graph = self.graph()
         main = graph.subgraph_of(self.signature)
         graph.resize_inputs(main, self.input_shapes or {})
         custom = {op.kind: op.prepare for op in self.ops}
-        arithmetic = Arithmetic.named(self.arithmetic)
-        return prepare(graph, arithmetic, custom, main)
+        return prepare(graph, Arithmetic.named(self.arithmetic), custom, main)
 
     def build(self) -> tuple[Description, Engine]:
         if self.engine not in ("native", "reference"):
@@ -63,10 +101,9 @@ class Recipe:
         if self.engine == "reference":
             program = self.program()
             return Description.of(program), ReferenceEngine(program)
-        make, options = partial(self._compile, target), self._options()
-        description, binary = (
-            cached(self.content, (options, target.features, limits.current()), make) if options else make()
-        )
+        make = partial(self._compile, target)
+        key = (replace(self, source="", isa=None), target.features, limits.current())
+        description, binary = make() if self.ops else cached(self.content, key, make)  # a function has no key
         return description, NativeEngine(NativeCode(binary), self.source)
 
     def _compile(self, target: Target) -> tuple[Description, Binary]:
@@ -75,20 +112,3 @@ class Recipe:
             program, target, CompileOptions(Keep.TENSORS if self.preserve_tensors else Keep.INPUTS)
         )
         return Description.of(program, compiled), Binary.of(compiled)
-
-    def _options(self) -> str | None:
-        """As text that tells them from all others. None if there is none, as for a user's function."""
-        shapes = self.input_shapes or {}
-        is_plain = isinstance(shapes, dict) and all(
-            isinstance(each, tuple | list) for each in shapes.values()
-        )
-        return repr(replace(self, source="", isa=None, ops=())) if is_plain and not self.ops else None
-
-
-def content_of(model: ModelSource) -> tuple[bytes, str]:
-    """The file's bytes, and what messages call it."""
-    if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model), "model"
-    if isinstance(model, str | os.PathLike):
-        return read_content(model), str(model)
-    raise InputError(f"a model is a path or the bytes of a .tflite file, not {type(model).__name__}.")

@@ -7,7 +7,7 @@ from midge.cli.diff import diff
 from midge.cli.endings import Commands
 from midge.cli.eval import eval_command
 from midge.cli.export import export
-from midge.cli.limit_option import limit_option
+from midge.cli.parameters import limit_option
 from midge.cli.profile import profile
 from midge.cli.report import report
 from midge.cli.run import run

@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from midge.api import TensorInfo
-from midge.cli.model_options import model_options, optimize_option
 from midge.cli.output import json_option, print_json, print_table, printable
-from midge.cli.parameters import PATH, Command, with_options
+from midge.cli.parameters import PATH, Command, model_options, optimize_option, with_options
 from midge.tools import check as tool
 from midge.tools import check_wording as wording
 

@@ -8,9 +8,8 @@ import click
 from click.core import ParameterSource
 
 from midge.cli.data_options import keys_option, preprocessing_options
-from midge.cli.model_options import model_options
 from midge.cli.output import json_option, print_json, print_notes, print_table, printable
-from midge.cli.parameters import PATH
+from midge.cli.parameters import PATH, model_options
 from midge.data import Preprocessing
 from midge.tools import diff as tool
 from midge.tools.diff import tables

@@ -11,9 +11,8 @@ import click
 from rich.console import Console
 
 from midge.cli.data_options import data_options
-from midge.cli.model_options import model_options
 from midge.cli.output import json_option, print_json, print_notes, print_table
-from midge.cli.parameters import PATH, Command, with_options
+from midge.cli.parameters import PATH, Command, model_options, with_options
 from midge.tools.evaluation import Classification, Detection, Detector, Reconstruction, evaluate
 from midge.tools.evaluation.classes import LABEL_KINDS
 from midge.tools.evaluation.evaluate import TASKS

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from midge.cli.model_options import model_options, optimize_option
 from midge.cli.output import json_option, print_json, print_table
-from midge.cli.parameters import PATH
+from midge.cli.parameters import PATH, model_options, optimize_option
 from midge.tools import profile as tool
 
 

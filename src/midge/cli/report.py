@@ -8,9 +8,8 @@ import click
 
 from midge.cli.check import check_json, check_options
 from midge.cli.eval import evaluation_options, progress_bar
-from midge.cli.model_options import model_options
 from midge.cli.output import json_option, print_json, print_notes
-from midge.cli.parameters import PATH
+from midge.cli.parameters import PATH, model_options
 from midge.tools import report as tool
 from midge.tools.check_wording import verdict
 

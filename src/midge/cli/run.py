@@ -9,9 +9,8 @@ import numpy as np
 
 from midge.api import Model, load
 from midge.cli.data_options import preprocessing_options
-from midge.cli.model_options import model_options
 from midge.cli.output import json_option, json_values, print_json, print_notes, print_table, printable
-from midge.cli.parameters import PATH
+from midge.cli.parameters import PATH, model_options
 from midge.data import Preprocessing
 from midge.data.notes import Notes
 from midge.data.preprocessing import given_options

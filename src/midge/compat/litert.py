@@ -11,13 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from midge.api.recipe import Recipe, content_of
+from midge.api.recipe import Recipe
 from midge.api.signatures import Signatures
 from midge.compat.session import Session, copied, quantization_parameters, read_only, scalar_type, tensor_at
 from midge.dtypes import Array, Shape
 from midge.errors import InputError, RunError
+from midge.formats.tflite.schema import CUSTOM_PREFIX
 from midge.graph import Signature, Tensor
-from midge.tflite.schema import CUSTOM_PREFIX
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -56,9 +56,7 @@ class Interpreter:
         if options.keys() & {"signature", "input_shapes"}:
             raise InputError("use get_signature_runner for a signature, and resize_tensor_input for a shape.")
         options = {name: value for name, value in options.items() if not name.startswith("experimental_")}
-        self._recipe = Recipe(
-            *content_of(model), preserve_tensors=experimental_preserve_all_tensors, **options
-        )
+        self._recipe = Recipe.of(model, preserve_tensors=experimental_preserve_all_tensors, **options)
         self._graph = self._recipe.graph()
         self._resized: dict[Tensor, Shape] = {}
         self._sessions: dict[int, Session] = {}  # by subgraph, while the shapes that they have hold

@@ -12,7 +12,7 @@ from midge.api.signatures import Loaded
 from midge.dtypes import RESOURCE, Array
 from midge.errors import InputError, UnsupportedError
 from midge.graph import Graph, Tensor
-from midge.ops.variables import HAS_RUN
+from midge.ops.control.variables import HAS_RUN
 
 
 class Refusal(UnsupportedError, RuntimeError):

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from midge.api.recipe import ModelSource, Recipe, content_of
+from midge.api.recipe import ModelSource, Recipe
 from midge.compat.session import Refusal, Session, copied, quantization_parameters, scalar_type, tensor_at
 from midge.compiler import CompileOptions, Keep, compile_program
 from midge.errors import InputError, RunError
 from midge.graph import Tensor
+from midge.lower.tflm_arena import head_bytes
 from midge.targets import device_target
-from midge.tflite.tflm_arena import head_bytes
 
 __all__ = ["Interpreter", "InterpreterConfig"]
 
@@ -50,7 +50,7 @@ class Interpreter:
                 "midge cannot load TFLM's C++ custom ops. Leave out custom_op_registerers, and give `ops`."
             )
         preserves = intrepreter_config.name == InterpreterConfig.kPreserveAllTensors.name
-        self._recipe = Recipe(*content_of(model_data), preserve_tensors=preserves, **options)
+        self._recipe = Recipe.of(model_data, preserve_tensors=preserves, **options)
         self._graph = self._recipe.graph()
         self._session = Session(self._recipe, self._graph)
         self._engine, self._description = self._session.engine, self._session.description

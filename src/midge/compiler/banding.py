@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from midge.compiler.layout import Layout
 from midge.kernels import Choice
-from midge.passes import Cascade, is_row_wise, readers_of
+from midge.passes import Cascade, is_row_wise
 from midge.steps import Block, Program, Step, Storage
+from midge.steps.base import readers_of
 
 _LONGEST_CASCADE = 12
 _COUNTS = (2, 4, 8, 16, 32)
@@ -62,8 +63,7 @@ class Banding:
     def program(self, cascades: list[Cascade]) -> Program:
         changes: dict[Step, Block] = {step: [] for cascade in cascades for step in cascade.steps}
         changes |= {cascade.steps[0]: cascade.as_block() for cascade in cascades}
-        body = [new for step in self._body for new in changes.get(step, [step])]
-        return replace(self._layout.program, body=body)
+        return self._layout.program.replacing(changes)
 
     def _ending_at(self, stop: int) -> Iterator[_Option]:
         yield _Option(stop - 1, self._needs[stop - 1], None)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from midge.compiler.pipeline import Compiled
 from midge.dtypes import Array
-from midge.passes import readers_of
 from midge.steps import Origin, Step, Storage, View, Workspace, run
+from midge.steps.base import readers_of
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from midge.errors import ModelError
 from midge.ir import Function
 from midge.isa import Backend, Target
 from midge.kernels import Choice, select_kernel
+from midge.lower.tflm_arena import head_bytes
 from midge.passes import (
     Cascade,
     fold_padding,
@@ -25,7 +26,6 @@ from midge.passes import (
 )
 from midge.steps import Computation, Map, Program, Step, walk
 from midge.steps.foreign import Host
-from midge.tflite.tflm_arena import head_bytes
 
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
 _MOST_TRIES = 4

@@ -9,8 +9,8 @@ from typing import Any
 from midge.dtypes import Array
 from midge.emit.llvm_driver import BATCH, Frame, Job, Transfer
 from midge.engines import jit
-from midge.engines.places import Place, Places
-from midge.engines.watch import SECONDS_BETWEEN_WAKINGS, Watch
+from midge.engines.binary import Place, Places
+from midge.engines.engine import SECONDS_BETWEEN_WAKINGS, Watch
 
 _SECONDS_WORTH_A_THREAD = 250e-6  # a few times what it takes to start one
 _CHUNKS_A_THREAD, _LARGEST_CHUNK = 64, 32  # so that threads end together, and seldom meet at the counter

@@ -6,12 +6,67 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from midge.compiler import Compiled
-from midge.dtypes import Array
+from midge.compiler import Compiled, Keep
+from midge.dtypes import Array, DType, Shape
 from midge.emit.llvm import print_module
 from midge.engines import jit
-from midge.engines.places import Places
+from midge.graph import Tensor
+from midge.steps import View
 from midge.steps.foreign import Host
+
+
+@dataclass(frozen=True)
+class Place:
+    dtype: str  # NumPy's
+    shape: Shape
+    offset: int  # in bytes
+    constant: Array | None = None  # then it is not in the arena
+
+    def within(self, arena: Array) -> Array:
+        if self.constant is not None:
+            return self.constant
+        return np.ndarray(self.shape, self.dtype, arena.data, self.offset)
+
+
+@dataclass(frozen=True)
+class Places:
+    scratch_bytes: int
+    arena_bytes: int
+    alignment: int
+    inputs: list[Place]
+    outputs: list[Place]
+    state: dict[str, Place]
+    tensors: dict[int, Place]  # by index, the main subgraph's variables, or all of its tensors
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> Places:
+        program, layout = compiled.program, compiled.layout
+
+        def place(view: View, dtype: DType) -> Place:
+            name = dtype.numpy.str
+            if view.constant is not None:
+                return Place(name, view.shape, 0, view.constant.view(name))
+            assert view.is_dense
+            offset = layout.offsets[view.buffer] + view.offset * dtype.size if view.size else 0
+            return Place(name, view.shape, offset)
+
+        def of_tensor(tensor: Tensor) -> Place:
+            return place(program.tensors[tensor], tensor.dtype)
+
+        kept = [
+            tensor
+            for tensor in program.tensors
+            if compiled.options.keep is Keep.TENSORS or tensor.is_variable
+        ]
+        return cls(
+            layout.scratch_bytes,
+            layout.arena_bytes,
+            compiled.target.alignment,
+            list(map(of_tensor, program.main.inputs)),
+            list(map(of_tensor, program.main.outputs)),
+            {name: place(view, view.dtype) for name, view in program.state.items()},
+            {tensor.index: of_tensor(tensor) for tensor in kept},
+        )
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
-"""Lets native code call the Python function of a custom op."""
+"""Lets native code call Python: for a custom op, and now and then to see Ctrl-C, a timeout or a stop."""
 
 import ctypes
 import threading
+import time
+from collections.abc import Iterator
 
 import numpy as np
 
 from midge.dtypes import Array
-from midge.errors import RunError
+from midge.emit.llvm_driver import Frame
+from midge.engines.engine import Watch
+from midge.errors import RunError, StoppedError
 from midge.steps import View
 from midge.steps.foreign import Host
 
 _raised = threading.local()
+_POLL = ctypes.CFUNCTYPE(None)
 
 
 class Callback:
@@ -45,3 +50,36 @@ def failure(message: str) -> BaseException:
 def _array_at(address: int, view: View) -> Array:
     memory = (ctypes.c_char * (view.size * view.dtype.size)).from_address(address)
     return np.frombuffer(memoryview(memory), view.dtype.numpy).reshape(view.shape)
+
+
+class Poller:
+    """Installs itself in the frame, and must live as long as that is in use."""
+
+    def __init__(self, frame: Frame, watch: Watch) -> None:
+        self._raised: list[BaseException] = []
+        polls = _polls(frame, watch, self._raised)
+        next(polls)
+        self._function = _POLL(polls.__next__)
+        frame.poll = ctypes.cast(self._function, ctypes.c_void_p).value
+
+    def reason(self) -> BaseException:
+        """Why the last poll did not say to go on."""
+        return self._raised.pop() if self._raised else StoppedError("the run was interrupted.")
+
+
+def _polls(frame: Frame, watch: Watch, raised: list[BaseException]) -> Iterator[None]:
+    """A generator, as it resumes inside its `try`. A function would meet a pending Ctrl-C before its own."""
+    started = 0.0
+    while True:
+        try:
+            while True:
+                yield
+                if frame.fresh:
+                    frame.fresh, started = 0, time.monotonic()
+                watch.check(started)
+                frame.go_on = 1
+        except GeneratorExit:
+            return
+        except BaseException as error:  # nothing may unwind through the native frames
+            frame.go_on = 0
+            raised.append(error)

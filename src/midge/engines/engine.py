@@ -1,11 +1,31 @@
-"""What the rest of midge asks of an engine."""
+"""What the rest of midge asks of an engine, and how a run is told to stop."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 from midge.dtypes import Array
-from midge.engines.watch import Watch
-from midge.errors import RunError
+from midge.errors import RunError, StoppedError
+
+SECONDS_BETWEEN_WAKINGS = 0.05  # a wait without end would miss a signal that another thread received
+
+
+@dataclass(eq=False)
+class Watch:
+    """Engines ask it between ops, turns of a WHILE and samples. A batch's threads share one."""
+
+    timeout: float | None = None  # seconds, for each inference
+    stopped: bool = False
+
+    def check(self, started: float) -> None:
+        if self.stopped:
+            raise StoppedError("the run was stopped.")
+        if self.timeout is not None and time.monotonic() - started > self.timeout:
+            raise StoppedError(
+                f"the inference was still running after the timeout of {self.timeout:g} s. "
+                "Allow more time, or check the inputs that a WHILE's condition depends on."
+            )
 
 
 class Engine(Protocol):

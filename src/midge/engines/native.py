@@ -13,10 +13,8 @@ from midge.emit.llvm_driver import STOPPED, Frame
 from midge.engines import jit
 from midge.engines.batch import Batch, Failure, threads_worth_starting
 from midge.engines.binary import Binary
-from midge.engines.callbacks import Callback, failure
-from midge.engines.engine import located
-from midge.engines.polling import Poller
-from midge.engines.watch import Watch
+from midge.engines.callbacks import Callback, Poller, failure
+from midge.engines.engine import Watch, located
 from midge.errors import RunError
 
 

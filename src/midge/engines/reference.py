@@ -7,8 +7,7 @@ from typing import Self
 
 from midge import limits
 from midge.dtypes import Array
-from midge.engines.engine import located
-from midge.engines.watch import Watch
+from midge.engines.engine import Watch, located
 from midge.errors import RunError
 from midge.graph import Tensor
 from midge.steps import Program, View, Workspace, run, walk

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from midge.dtypes import INT4, UINT8
 from midge.errors import InputError
-from midge.ops.operand import Operand
+from midge.ops.common.operand import Operand
 from midge.steps import Block, Program, Storage, View
 from midge.steps.foreign import Vendor
 

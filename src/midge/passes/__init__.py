@@ -2,13 +2,11 @@
 
 from midge.passes.aliases import Aliases, Nesting, find_aliases
 from midge.passes.bands import Cascade, is_row_wise
-from midge.passes.constants import widen_constants
+from midge.passes.constants import lengthen_runs, widen_constants
 from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
 from midge.passes.order import reorder
 from midge.passes.padding import fold_padding
-from midge.passes.readers import readers_of
-from midge.passes.runs import lengthen_runs
 from midge.passes.tables import tabulate_chains
 
 __all__ = [
@@ -20,7 +18,6 @@ __all__ = [
     "free_float_order",
     "is_row_wise",
     "lengthen_runs",
-    "readers_of",
     "remove_dead_filters",
     "reorder",
     "tabulate_chains",

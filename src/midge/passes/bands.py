@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeGuard
 
-from midge.passes.readers import Readers
 from midge.steps import Block, Buffer, Conv, Map, Pool, Step, Storage, View, Window, WindowAxis, copy
+from midge.steps.base import Readers
 
 RowWise: TypeAlias = Conv | Pool | Map
 _FEWEST_COLUMNS = 4  # a narrower band would get another kernel, and so a second copy of the weights

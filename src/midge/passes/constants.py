@@ -1,8 +1,7 @@
-"""Widens constants ahead of time, such as float16 weights, so that tuned kernels can pack them.
+"""Passes that enlarge constants so that tuned kernels can take them. That trades space for speed."""
 
-That trades space for speed, so it is for the desktop alone. What takes no more space was folded at load.
-"""
-
+import math
+import operator
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -11,8 +10,11 @@ from typing import Any
 from midge import limits
 from midge.steps import Block, Buffer, Indexed, Map, Program, Step, Storage, View, Workspace, walk
 
+_LONG_ENOUGH, _TOO_LONG = 64, 1 << 14  # elements
+
 
 def widen_constants(program: Program) -> Program:
+    """Works out such things as float16 weights as float32. What takes no more space was folded at load."""
     return replace(program, body=_Widening(program).block(program.body))
 
 
@@ -65,3 +67,26 @@ class _Widening:
             case Mapping():
                 return {key: self._field(item) for key, item in value.items()}
         return value
+
+
+def lengthen_runs(program: Program) -> Program:
+    """Repeats a short constant, such as a mean for each colour, so that whole vectors can take it."""
+    return replace(program, body=[_lengthened(step) for step in program.body])
+
+
+def _lengthened(step: Step) -> Step:
+    if not isinstance(step, Map) or not step.output.size:
+        return step
+    inputs = list(map(_repeated, step.inputs))
+    return step if all(map(operator.is_, inputs, step.inputs)) else replace(step, inputs=inputs)
+
+
+def _repeated(view: View) -> View:
+    if view.constant is None or view.is_dense or not view.strides[-1] or view.shape[-1] >= _LONG_ENOUGH:
+        return view
+    for first in reversed(range(len(view.shape))):
+        if (length := math.prod(view.shape[first:])) >= _LONG_ENOUGH:
+            break
+    if length > _TOO_LONG or any(view.strides[axis] and view.shape[axis] > 1 for axis in range(first)):
+        return view
+    return View.of(view.buffer.name, view.constant[(0,) * first].copy())

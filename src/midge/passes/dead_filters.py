@@ -10,8 +10,8 @@ import numpy as np
 
 from midge.dtypes import INT8, Array
 from midge.fixedpoint.formulas import Requantize
-from midge.passes.readers import Readers, readers_of
 from midge.steps import Conv, Pool, Program, Step, Storage, View, Workspace
+from midge.steps.base import Readers, readers_of
 
 
 def remove_dead_filters(program: Program, granule: int) -> Program:

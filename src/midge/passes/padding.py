@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from midge.passes.readers import readers_of
 from midge.steps import Block, Combine, Conv, Pad, Pool, Program, Step, Storage, Window
+from midge.steps.base import readers_of
 
 
 def fold_padding(program: Program) -> Program:
@@ -16,7 +16,7 @@ def fold_padding(program: Program) -> Program:
             folded = {reader: _folded(pad, reader) for reader in readers[pad.output.buffer] if reader}
             if all(folded.values()):
                 changes |= {pad: [], **folded}
-    return replace(program, body=[new for step in program.body for new in changes.get(step, [step])])
+    return program.replacing(changes)
 
 
 def _pads_an_image(pad: Pad) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from midge.dtypes import BOOL
 from midge.fixedpoint.formulas import Lookup
 from midge.ir import evaluate
-from midge.passes.readers import readers_of
 from midge.steps import Block, Map, Program, Step, Storage, identity
+from midge.steps.base import readers_of
 
 
 def tabulate_chains(program: Program) -> Program:
@@ -32,7 +32,7 @@ def tabulate_chains(program: Program) -> Program:
             changes[last] = [
                 replace(last, inputs=[source.reshape(*last.output.shape)], formula=Lookup(results))
             ]
-    return replace(program, body=[new for step in program.body for new in changes.get(step, [step])])
+    return program.replacing(changes)
 
 
 def _is_unary(step: Map) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ Formula: TypeAlias = Callable[..., Expr]
 Verdict: TypeAlias = Literal["refuses", "aborts", "wrong"]
 Build: TypeAlias = Literal["CMSIS-NN", "esp-nn"]
 Block: TypeAlias = list["Step"]
+Readers: TypeAlias = defaultdict[Buffer, list["Step | None"]]
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,10 @@ class Program:
         """That of an op of the main subgraph."""
         return Origin(self.main_index, index, self.main.ops[index].kind)
 
+    def replacing(self, changes: Mapping[Step, Block]) -> Program:
+        """With other steps, or none, in place of some at the top of its body."""
+        return replace(self, body=[new for step in self.body for new in changes.get(step, [step])])
+
     @property
     def inputs(self) -> list[View]:
         return [self.tensors[tensor] for tensor in self.main.inputs]
@@ -163,3 +169,14 @@ def walk(block: Block) -> Iterator[Step]:
         yield step
         for nested in step.blocks:
             yield from walk(nested)
+
+
+def readers_of(program: Program) -> Readers:
+    """Who reads each buffer. A step is listed once for each view. None is the caller, who reads outputs."""
+    readers: Readers = defaultdict(list)
+    for step in walk(program.body):
+        for view in step.reads:
+            readers[view.buffer].append(step)
+    for view in program.outputs:
+        readers[view.buffer].append(None)
+    return readers

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from midge.api import Finding, TensorInfo
 from midge.api.model import ModelSource, load_program
+from midge.api.recipe import LoadKeywords
 from midge.compiler import Compiled
 from midge.errors import InputError
 from midge.graph import Op
-from midge.ops.ruin import ruins
+from midge.lower.ruin import ruins
+from midge.lower.tflm_arena import tflm_arena
+from midge.ops import count_macs
 from midge.steps import Storage
 from midge.targets import device_target
-from midge.tflite.tflm_arena import tflm_arena
 from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
-from midge.tools.macs import count_macs
 from midge.tools.resolver import resolver_lines
 
 if TYPE_CHECKING:
@@ -83,10 +84,7 @@ def check(
     ram: int | str | None = None,
     flash: int | str | None = None,
     measure: bool = True,
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    **loading: Unpack[LoadKeywords],
 ) -> Check:
     """What the model takes when exported for `target`, and what stock TFLM would do with it.
 
@@ -98,9 +96,7 @@ def check(
 
     require_core(target)
     budgets = [None if size is None else byte_count(size) for size in (ram, flash)]
-    program = load_program(
-        model, arithmetic=arithmetic, ops=ops, signature=signature, input_shapes=input_shapes
-    )
+    program = load_program(model, **loading)
     export = generate(program, target=target, optimize=optimize, ram=budgets[0])
     return check_export(export, *budgets, measure=measure)
 

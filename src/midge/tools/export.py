@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from midge.api.model import ModelSource, load_program
+from midge.api.recipe import LoadKeywords
 from midge.errors import InputError, MidgeError, RunError
 from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
@@ -60,10 +60,6 @@ def export_c(
     weights_section: str | None = None,
     code_section: str | None = None,
     vendor: Sequence[PathLike | VendorKernel] = (),
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
     verify: bool = False,
     inputs: Sequence[PathLike] = (),
     sources: Sequence[PathLike] = (),
@@ -72,6 +68,7 @@ def export_c(
     timeout: float | None = None,
     cc: str | None = None,
     cflags: str | None = None,
+    **loading: Unpack[LoadKeywords],
 ) -> ExportResult:
     """Write a model as C99 into `folder`. If anything fails, the folder stays as it was.
 
@@ -92,12 +89,10 @@ def export_c(
             "verifying. Add --verify."
         )
     extras, builds = Extras(as_paths(sources), as_paths(include_dirs), defines), builds_to_verify(cc, cflags)
-    load = partial(
-        load_program, model, arithmetic=arithmetic, ops=ops, input_shapes=input_shapes, signature=signature
-    )
+    program = load_program(model, **loading)
     budget = None if ram is None else byte_count(ram)
     export = generate(
-        load(),
+        program,
         target=target,
         name=name,
         optimize=optimize,
@@ -117,7 +112,7 @@ def export_c(
     files, destination = packaged_files(export, package), Destination(Path(folder), name, SUBFOLDERS)
     destination.check(files)
 
-    verification = verify_export(export, load(), inputs, builds, extras, timeout) if verify else None
+    verification = verify_export(export, program, inputs, builds, extras, timeout) if verify else None
     compiled, layout = export.compiled, export.compiled.layout
     result = ExportResult(
         name,

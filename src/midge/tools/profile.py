@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 from midge.api.model import ModelSource, load_program
+from midge.api.recipe import LoadKeywords
 from midge.compiler import Compiled, compile_program
 from midge.dtypes import Array
 from midge.engines.stopwatch import time_layers
 from midge.errors import InputError
+from midge.ops import count_macs
 from midge.steps import Origin, Program, walk
 from midge.targets import device_target, host_target
 from midge.tools.byte_counts import byte_count
-from midge.tools.macs import count_macs
 from midge.tools.trial_inputs import PathLike, advising_on_random_inputs, trial_inputs
 
 _MOST_LOGGED = 200_000_000  # instructions. The cycle estimate reads a log of the whole run.
@@ -55,10 +56,7 @@ def profile(
     rate: float | None = None,
     isa: str | None = None,
     inputs: Sequence[PathLike] = (),
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    **loading: Unpack[LoadKeywords],
 ) -> Profile:
     """Time each layer with the native engine or, given a `target`, count its instructions under QEMU.
 
@@ -67,9 +65,7 @@ def profile(
     _check_options(target, rate, isa)
     if target is None and (optimize != "balanced" or ram is not None):
         raise InputError("--optimize and --ram are for an export, so they need a target. Add --target.")
-    program = load_program(
-        model, arithmetic=arithmetic, ops=ops, input_shapes=input_shapes, signature=signature
-    )
+    program = load_program(model, **loading)
     values, *more = trial_inputs(program, inputs, 1)
     if more:
         raise InputError(f"{program.graph.source}: give one file for each of its {len(values)} inputs.")

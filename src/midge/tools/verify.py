@@ -46,7 +46,7 @@ def verify_export(
     extras: Extras,
     timeout: float | None,
 ) -> Verification:
-    """`program` is the export's model, prepared afresh so that no pass has touched it.
+    """`program` is the export's model before any pass.
 
     The sizes are those of the first build. The first that fails ends the work.
     """

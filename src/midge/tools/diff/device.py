@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from midge.api import TensorInfo
-from midge.api.recipe import ModelSource, Recipe, content_of
+from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.data import DataSource, Preprocessing, open_data
 from midge.data.arrays import blocks, open_npy
 from midge.data.notes import Notes
@@ -23,9 +23,8 @@ from midge.dtypes import FLOAT32, Array
 from midge.errors import InputError
 from midge.tools.diff.diagnosis import Diagnosis
 from midge.tools.diff.dump import Dump, DumpSource, read_dump
-from midge.tools.diff.explanation import Explanation
+from midge.tools.diff.explanation import Explanation, Mismatch, mismatch
 from midge.tools.diff.input_faults import Meant
-from midge.tools.diff.mismatch import Mismatch, mismatch
 from midge.tools.diff.probe import Probe
 
 _FEW_RUNS = 4  # which are quicker to evaluate than to compile for
@@ -63,18 +62,14 @@ def diff_dump(
     *,
     preprocessing: Preprocessing | None = None,
     keys: Sequence[str] = (),
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    **loading: Unpack[LoadKeywords],
 ) -> DumpDiff:
     """Find the first op at which a dump differs from the desktop, and the reason.
 
     `dump` is a log, an .npz, or a dictionary from tensors' indices to arrays. `inputs` is what the device
     was meant to be given, as data for `evaluate`. Without it, the dump's inputs are taken on trust.
     """
-    options: dict[str, Any] = {"arithmetic": arithmetic, "signature": signature, "input_shapes": input_shapes}
-    probe = Probe(Recipe(*content_of(model), ops=tuple(ops), **options))
+    probe = Probe(Recipe.of(model, LoadOptions(**loading)))
     dumped = read_dump(dump, probe)
     if len(dumped.runs) <= _FEW_RUNS:
         probe = Probe(replace(probe.recipe, engine="reference"), probe.program)

@@ -14,12 +14,11 @@ import numpy as np
 from midge.data.notes import some_of
 from midge.dtypes import Array
 from midge.errors import ModelError, RunError
-from midge.fixedpoint.arithmetic import Arithmetic
+from midge.fixedpoint.scales import Arithmetic
 from midge.graph import Tensor
 from midge.tools.diff.dump import Dump
-from midge.tools.diff.explanation import ENOUGH_VALUES, Explanation, Mistake
+from midge.tools.diff.explanation import ENOUGH_VALUES, Explanation, Mismatch, Mistake, agree, mismatch
 from midge.tools.diff.input_faults import Meant, explain_input, faulty_inputs
-from midge.tools.diff.mismatch import Mismatch, agree, mismatch
 from midge.tools.diff.probe import CutProbe, Probe, Values
 from midge.tools.diff.suspects import Suspects
 

@@ -44,7 +44,7 @@ def output_effects(comparison: Comparison, part: OutputPart) -> dict[int, dict[s
         try:
             for number, run in enumerate(sample):
                 if index is not None and errors:
-                    offsets[index].flat = errors[number]
+                    offsets[index].flat[:] = errors[number]
                 results.append(part.of(probe.outputs_for(run.inputs)))
         finally:
             if index is not None:

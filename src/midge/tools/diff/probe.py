@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import TypeAlias
 
 from midge.api.recipe import Recipe
-from midge.compiler import Keep, compile_program
+from midge.compiler import CompileOptions, Keep, compile_program
 from midge.dtypes import Array
 from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEngine
-from midge.fixedpoint.arithmetic import Arithmetic
+from midge.fixedpoint.scales import Arithmetic
 from midge.graph import Graph, Op, Subgraph, Tensor
-from midge.ops import prepare
+from midge.lower import prepare
 from midge.steps import Program
 from midge.targets import host_target
 
@@ -71,7 +71,7 @@ class Probe:
     def _engine(self) -> Engine:
         if self.recipe.engine == "reference":
             return ReferenceEngine(self.program)
-        compiled = compile_program(self.program, host_target(None), self._keep)
+        compiled = compile_program(self.program, host_target(None), CompileOptions(self._keep))
         return NativeEngine(NativeCode(Binary.of(compiled)), self.recipe.source)
 
     @cached_property

@@ -15,6 +15,7 @@ import numpy as np
 
 from midge.dtypes import INT8, INT16, Array
 from midge.graph import Op, Tensor
+from midge.ops import definition
 from midge.tools.diff.grid import Grid
 from midge.tools.diff.outputs import JOINS
 from midge.tools.diff.rewrite import Change
@@ -23,7 +24,6 @@ from midge.tools.diff.trials import Trials
 # The format fixes these ops' output scales, so calibration has no say in them.
 FIXED_RANGES = ("SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION")
 
-_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
 _MOST_LEFT = 0.8  # of the error, by a remedy that is worth the work
 _LEAST_EFFECT = 0.1  # of the layers that a remedy is aimed at
 
@@ -68,7 +68,8 @@ def percent(fraction: float) -> str:
 
 def _calibrate(trials: Trials) -> Iterator[_Idea]:
     """Ranges that were taken from these samples' extremes all fit them, so then this is not offered."""
-    grids, narrow, wide = {}, 0.0, 0.0
+    grids: dict[Tensor, Grid | None] = {}
+    narrow = wide = 0.0
     for group in trials.scale_groups():
         is_fixed = any((op := trials.writer(tensor.index)) and op.kind in FIXED_RANGES for tensor in group)
         if is_fixed or not (grid := Grid.of(group[0])):
@@ -129,9 +130,9 @@ def _finer_weights(trials: Trials) -> Iterator[_Idea]:
     stored = {op.outputs[0]: op.inputs[0] for op in ops if op.kind == "DEQUANTIZE"}
     one_scale, few_bits = {}, {}
     for op in ops:
-        if op.kind not in _CHANNEL_AXES or not (weights := op.inputs[1]):
+        if (axis := definition(op.kind).channel_axis) is None or not (weights := op.inputs[1]):
             continue
-        weights, axis = stored.get(weights) or weights, _CHANNEL_AXES[op.kind]
+        weights = stored.get(weights) or weights
         if weights in originals and weights.quantization and not weights.dtype.is_float:
             if weights.dtype.bits < INT8.bits:
                 few_bits[weights] = _rounded_by_channel(originals[weights], axis)

@@ -6,8 +6,7 @@ from functools import cached_property
 from midge.data.notes import some_of
 from midge.steps import Storage, walk
 from midge.tools.diff.dump import Dump, is_plain_constant
-from midge.tools.diff.explanation import Explanation
-from midge.tools.diff.mismatch import Mismatch, mismatch
+from midge.tools.diff.explanation import Explanation, Mismatch, mismatch
 from midge.tools.diff.probe import Probe, Values
 
 _MOST_NAMED = 5

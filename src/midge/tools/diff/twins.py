@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from midge.api import TensorInfo
-from midge.api.recipe import ModelSource, Recipe, content_of
+from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.data import Dataset, DataSource, Preprocessing, open_data
 from midge.data.dataset import Run
 from midge.dtypes import FLOAT32
@@ -52,10 +52,7 @@ def diff(
     preprocessing: Preprocessing | None = None,
     keys: Sequence[str] = (),
     limit: int = 500,
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    **loading: Unpack[LoadKeywords],
 ) -> QuantizationDiff:
     """Each layer's error after quantization, on up to `limit` samples spread over `data`.
 
@@ -64,10 +61,7 @@ def diff(
     """
     if not isinstance(limit, int) or limit < 1:
         raise InputError(f"the limit must be a whole number of samples above 0, not {limit!r}.")
-    options: dict[str, Any] = {"arithmetic": arithmetic, "signature": signature, "input_shapes": input_shapes}
-    recipes = (
-        Recipe(*content_of(model), ops=tuple(ops), **options) for model in (float_model, quantized_model)
-    )
+    recipes = (Recipe.of(model, LoadOptions(**loading)) for model in (float_model, quantized_model))
     floats, quantized = _in_roles(*map(Probe, recipes))
     float_inputs = _float_inputs(floats, quantized)
     float_infos = [TensorInfo._of(tensor, floats.program.graph) for tensor in float_inputs]

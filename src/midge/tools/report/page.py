@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import jinja2
 from markupsafe import Markup
@@ -13,13 +12,10 @@ from markupsafe import Markup
 from midge.compiler import Compiled
 from midge.tools import check_wording
 from midge.tools.diff import tables
-from midge.tools.report.lanes import assign_lanes
-from midge.tools.report.rows import FAMILIES, layer_rows
+from midge.tools.report.result import Report
+from midge.tools.report.rows import FAMILIES, assign_lanes, layer_rows
 from midge.tools.report.timeline import timeline
 from midge.tools.text_output import escaped
-
-if TYPE_CHECKING:
-    from midge.tools.report.report import Report
 
 
 def render_page(report: Report, compiled: Compiled, instructions: Sequence[int] | None) -> str:

@@ -4,38 +4,27 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from midge.api.model import ModelSource, load_program
+from midge.api.recipe import LoadKeywords
 from midge.data import DataSource, Preprocessing
 from midge.data.preprocessing import given_options
 from midge.errors import InputError
 from midge.steps import Program
 from midge.tools.byte_counts import byte_count
-from midge.tools.check import Check, check_export, require_core
-from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
+from midge.tools.check import check_export, require_core
+from midge.tools.diff import QuantizationDiff, diff, diff_dump
 from midge.tools.diff.dump import DumpSource
-from midge.tools.evaluation import Classification, Detection, Reconstruction, evaluate
+from midge.tools.evaluation import evaluate
+from midge.tools.report.result import Report
 from midge.tools.text_output import staged_file
 
 MAX_OPS = 5_000
 
 _START = re.compile(r"<!doctype html>.* · midge</title>".encode(), re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Report:
-    """What the page shows. What was not asked for is None."""
-
-    path: Path
-    check: Check
-    evaluation: Classification | Reconstruction | Detection | None
-    quantization: QuantizationDiff | None
-    dump: DumpDiff | None
-    warnings: tuple[str, ...]
 
 
 def report(
@@ -53,16 +42,12 @@ def report(
     measure: bool = True,
     preprocessing: Preprocessing | None = None,
     keys: Sequence[str] = (),
-    arithmetic: str = "tflm",
-    ops: Sequence[Any] = (),
-    signature: str | None = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
-    **evaluation_options: Any,
+    **options: Any,
 ) -> Report:
     """Write a page with the graph, the arena over time, each layer's cost, and what `check` finds.
 
     With `data` it has what `evaluate` finds too, with `float_model` what `diff` does, and with `dump` and
-    its `sample` what `diff_dump` does. Other options go to `evaluate`. If anything fails, nothing is written.
+    its `sample` what `diff_dump` does. Other options are those of `evaluate`. A failure writes nothing.
     """
     # These bring in Jinja and pyelftools, which `import midge` does without.
     from midge.export.generate import generate
@@ -70,6 +55,8 @@ def report(
     from midge.tools.report.page import render_page
 
     require_core(target)
+    loading = {name: value for name, value in options.items() if name in LoadKeywords.__annotations__}
+    evaluation_options = {name: value for name, value in options.items() if name not in loading}
     if sample is not None and dump is None:
         raise InputError("a sample is what the device of a dump was given. Add --dump, or give it as DATA.")
     if data is None:
@@ -80,12 +67,6 @@ def report(
             option = {"output": "score"}.get(idle[0], idle[0]).replace("_", "-")
             raise InputError(f"--{option} is for DATA, and none was given. Add it, or leave the option out.")
     budgets = [None if size is None else byte_count(size) for size in (ram, flash)]
-    loading: dict[str, Any] = {
-        "arithmetic": arithmetic,
-        "ops": ops,
-        "signature": signature,
-        "input_shapes": input_shapes,
-    }
     reading: dict[str, Any] = {"preprocessing": preprocessing, "keys": keys, **loading}
     front_end = preprocessing.front_end if isinstance(preprocessing, Preprocessing) else None
     sources = [model, data, float_model, dump, sample, front_end, *evaluation_options.values()]

@@ -1,14 +1,15 @@
-"""The rows of the page's table of layers: the inputs, the ops in the model's order, and the outputs."""
+"""The page's row for each layer, and the lanes in which the graph's edges run beside the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from midge.compiler import Compiled
 from midge.graph import Op, Tensor
+from midge.ops import count_macs
 from midge.steps import Origin
-from midge.tools.macs import count_macs
 
 FAMILIES = {
     "convolution": "CONV_2D TRANSPOSE_CONV",
@@ -85,3 +86,19 @@ def _detail(op: Op) -> str:
     if (activation := options.get("fused_activation_function", "NONE")) != "NONE":
         parts.append(str(activation).lower())
     return " ".join(parts)
+
+
+def assign_lanes(sources: Sequence[Sequence[int]]) -> list[int]:
+    """The lane of each row, given the earlier rows that it reads.
+
+    A row's result runs down its lane to its last reader, so no other row may sit in that stretch.
+    """
+    last_reader = {source: row for row, read in enumerate(sources) for source in read}
+    lanes: list[int] = []
+    busy_until: dict[int, int] = {}
+    for row, read in enumerate(sources):
+        ending = [lanes[source] for source in read if last_reader[source] == row]
+        lane = min(ending) if ending else next(n for n in count() if busy_until.get(n, -1) < row)
+        busy_until[lane] = last_reader.get(row, row)
+        lanes.append(lane)
+    return lanes

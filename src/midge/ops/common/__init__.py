@@ -1,0 +1,1 @@
+"""What every op uses: its checked operands and options, and the record of its facts."""

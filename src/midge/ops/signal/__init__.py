@@ -1,0 +1,1 @@
+"""TFLM's signal library, and Fourier transforms."""
