@@ -10,9 +10,9 @@ from midge.cli import main
 from midge.graph import Graph, Op, Subgraph
 from midge.tools.byte_counts import byte_count
 from midge.tools.resolver import resolver_lines
-from tests.ops.test_control import through_everything
-from tests.ops.test_lstm import over
-from tests.ops.test_ruin import joined
+from tests.lower.test_ruin import joined
+from tests.ops.control.test_control import through_everything
+from tests.ops.nn.test_lstm import over
 from tests.support import needs, oracles
 from tests.support.exports import DEMO_MODEL
 from tests.support.harness import Case, assert_same_runs, sample_inputs

@@ -9,7 +9,7 @@ import midge
 from midge.cli import main
 from midge.graph import Op
 from midge.ops import count_macs
-from tests.ops.test_control import through_everything
+from tests.ops.control.test_control import through_everything
 from tests.support import needs
 from tests.support.devices import every_core, need_tools
 from tests.support.exports import DEMO_MODEL

@@ -19,7 +19,7 @@ from tests.diff.test_dumps import (
     streaming_model,
     wrong_depthwise,
 )
-from tests.ops.test_lstm import lstm
+from tests.ops.nn.test_lstm import lstm
 from tests.support import oracles
 from tests.support.dumps import activations, dump_runs, edited
 from tests.support.exports import DEMO_MODEL

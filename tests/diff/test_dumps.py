@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import midge
 from midge import Quantization
 from midge.cli import main
-from tests.ops.test_control import assign, read
+from tests.ops.control.test_control import assign, read
 from tests.support import layers, needs, oracles
 from tests.support.dumps import DEMO_FLOAT, DEMO_INPUTS, activations, dump_runs, edited, log_lines
 from tests.support.exports import DEMO_MODEL, call

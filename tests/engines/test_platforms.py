@@ -8,7 +8,7 @@ import pytest
 from midge.compiler import compile_program
 from midge.engines import Binary
 from midge.targets import host
-from tests.kernels.test_wide import EVERY_INSTRUCTION
+from tests.kernels.test_simd import EVERY_INSTRUCTION
 from tests.support import needs
 from tests.support.engines import prepared
 from tests.support.exports import DEMO_MODEL, call

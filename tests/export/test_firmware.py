@@ -8,7 +8,7 @@ import pytest
 import midge
 from midge import Quantization
 from midge.export.generate import generate
-from tests.ops.test_control import assign, read
+from tests.ops.control.test_control import assign, read
 from tests.support import layers, needs, oracles
 from tests.support.devices import every_target, need_tools
 from tests.support.engines import SANITIZERS, STRICT_C, prepared, run_on_host

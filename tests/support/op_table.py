@@ -1,4 +1,4 @@
-"""`python -m tests.support.op_table` writes docs/ops.md from the CASES lists in tests/ops."""
+"""`python -m tests.support.op_table` writes docs/ops.md from the ops' definitions and their tests' cases."""
 
 import importlib
 from collections import defaultdict
@@ -7,6 +7,7 @@ from unittest import mock
 from midge.dtypes import TENSOR_TYPES
 from midge.formats.tflite import read_bytes
 from midge.formats.tflite.schema import CUSTOM_PREFIX
+from midge.ops import OPS, resolver_method
 from tests.support import needs, oracles
 
 PAGE = needs.ROOT / "docs" / "ops.md"
@@ -27,16 +28,17 @@ under the judge that its tests compare it with:
 
 `a → b` takes type a and gives type b. `a with b` has activations of type a and weights of type b.
 
-`python -m tests.support.op_table` writes this page from the test cases.
+`python -m tests.support.op_table` writes this page from the ops' definitions and their test cases. The resolver's method
+registers the op with TFLM, and an op without one is not in TFLM.
 
-| Op | TFLM | LiteRT | Other |
-|---|---|---|---|
+| Op | Resolver | TFLM | LiteRT | Other |
+|---|---|---|---|---|
 """
 
 
 def cases():
-    for path in sorted((needs.ROOT / "tests" / "ops").glob("test_*.py")):
-        yield from getattr(importlib.import_module(f"tests.ops.{path.stem}"), "CASES", ())
+    for path in sorted((needs.ROOT / "tests" / "ops").glob("*/test_*.py")):
+        yield from getattr(importlib.import_module(f"tests.ops.{path.parent.name}.{path.stem}"), "CASES", ())
 
 
 def tested_types():
@@ -54,10 +56,10 @@ def tested_types():
 
 def page(judges):
     rows = []
-    for kind in sorted(judges, key=lambda kind: (kind.startswith(CUSTOM_PREFIX), kind)):
+    for kind in sorted(OPS, key=lambda kind: (kind.startswith(CUSTOM_PREFIX), kind)):
         cells = (_cell([types for types, by in judges[kind].items() if by == judge]) for judge in JUDGES)
         name = f"{kind.removeprefix(CUSTOM_PREFIX)} (custom)" if kind.startswith(CUSTOM_PREFIX) else kind
-        rows.append(f"| {name} | {' | '.join(cells)} |\n")
+        rows.append(f"| {name} | {resolver_method(kind) or ''} | {' | '.join(cells)} |\n")
     return _INTRODUCTION.format(count=len(rows)) + "".join(rows)
 
 

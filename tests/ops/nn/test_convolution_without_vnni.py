@@ -8,7 +8,7 @@ from midge.compiler import compile_program
 from midge.kernels.cpu.simd.dot import SimdConvolution
 from midge.kernels.cpu.simd.gemm import cheapest_blocking
 from midge.targets.host import AVX2, AVX512
-from tests.ops.test_contract import conv
+from tests.ops.nn.test_convolution import conv
 from tests.support import oracles
 from tests.support.engines import by_meaning, prepared, target_id
 from tests.support.harness import Case, every_case

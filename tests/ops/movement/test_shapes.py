@@ -6,7 +6,7 @@ import pytest
 import midge
 from midge import GraphBuilder
 from midge.formats.tflite import read_bytes, write_bytes
-from tests.ops.test_folding import flattened
+from tests.lower.test_folding import flattened
 from tests.support import layers, oracles
 from tests.support.harness import assert_same_runs, every_engine, sample_inputs
 

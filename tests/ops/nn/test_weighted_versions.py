@@ -8,7 +8,7 @@ import pytest
 
 import midge
 from midge import Quantization
-from tests.ops.test_lstm import lstm
+from tests.ops.nn.test_lstm import lstm
 from tests.support import oracles
 from tests.support.engines import reference
 from tests.support.harness import assert_same_runs, sample_inputs

@@ -7,7 +7,9 @@ import pytest
 from midge.compiler import compile_program
 from midge.engines import Binary
 from midge.targets import host
-from tests.ops import test_arithmetic, test_contract, test_quantize, test_reduce
+from tests.ops.elementwise import test_arithmetic, test_quantize
+from tests.ops.nn import test_convolution
+from tests.ops.reduction import test_reduce
 from tests.support import aarch64, corpus, layers, needs, oracles
 from tests.support.engines import by_meaning, prepared, target_id
 from tests.support.harness import Case, assert_same_runs
@@ -32,7 +34,9 @@ def every_instruction(b, rng):
 
 
 EVERY_INSTRUCTION = Case("every-instruction", every_instruction)
-CASES = [case for ops in (test_contract, test_arithmetic, test_quantize, test_reduce) for case in ops.CASES]
+CASES = [
+    case for ops in (test_convolution, test_arithmetic, test_quantize, test_reduce) for case in ops.CASES
+]
 OTHER_CPUS = {
     **{f"like-{target_id(target)}": by_meaning(target) for target in (host.AVX512_VNNI_VBMI, host.AVX_VNNI)},
     **{target.name: partial(aarch64.emulated, target) for target in NEON},

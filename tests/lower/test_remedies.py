@@ -12,17 +12,17 @@ import midge
 from fuzz.storage import add_offline_plan, schema, stored
 from midge import Quantization as Q
 from midge.formats.tflite import read_bytes
-from tests.ops import test_blockwise, test_decode
-from tests.ops.test_control import initialized
-from tests.ops.test_detection import OPTIONS, detection
-from tests.ops.test_lstm import lstm
-from tests.ops.test_signal import signal
-from tests.ops.test_svdf import svdf
+from tests.formats.tflite.test_sparsity import dense_layer, pruned, with_sparse_constant
+from tests.ops.control.test_control import initialized
+from tests.ops.nn import test_blockwise, test_decode
+from tests.ops.nn.test_detection import OPTIONS, detection
+from tests.ops.nn.test_lstm import lstm
+from tests.ops.nn.test_svdf import svdf
+from tests.ops.signal.test_signal import signal
 from tests.support import control, layers, needs, oracles
 from tests.support.engines import reference
 from tests.support.harness import assert_same_runs, sample_inputs
 from tests.support.sketches import fed, held, model_of, ones, op
-from tests.tflite.test_sparsity import dense_layer, pruned, with_sparse_constant
 
 TENTH, SHARES, CHANNELS = Q(0.1), Q(1 / 256, -128), Q([0.1, 0.2], 0, 1)
 FLOATS, BYTES, WORDS, INTEGERS = (
