@@ -28,8 +28,8 @@ under the judge that its tests compare it with:
 
 `a → b` takes type a and gives type b. `a with b` has activations of type a and weights of type b.
 
-`python -m tests.support.op_table` writes this page from the ops' definitions and their test cases. The resolver's method
-registers the op with TFLM, and an op without one is not in TFLM.
+`python -m tests.support.op_table` writes this page from the ops' definitions and their test cases.
+The resolver's method registers the op with TFLM, and an op without one is not in TFLM.
 
 | Op | Resolver | TFLM | LiteRT | Other |
 |---|---|---|---|---|
