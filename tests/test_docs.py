@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -90,3 +91,13 @@ def test_each_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_table_of_packages_is_the_rule_that_is_checked():
+    contracts = tomllib.loads((needs.ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+        "contracts"
+    ]
+    (layers,) = (each["layers"] for each in contracts if each["type"] == "layers")
+    section = TEXTS["architecture.md"].split("## Packages")[1].split("\n## ")[0]
+    rows = [re.findall(r"\w+", row) for row in re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)]
+    assert [layer.split(" | ") for layer in reversed(layers)] == [*rows, ["__main__"]]

@@ -1,4 +1,4 @@
-/* Draws a disc, and asks the model what it is. docs/export.md shows how to build and run this. */
+/* Draws a disc, and asks the model what it is. docs/tutorial.md shows how to build and run this. */
 #include <stdio.h>
 
 #include "shapes.h"

@@ -11,12 +11,16 @@ from tests.support import oracles
 from tests.support.engines import reference
 from tests.support.legacy import aborts_tflm
 
-FAMILIES = (
-    "arg_extreme arithmetic cast cumsum division logic maths normalization pool product quantize rectifiers "
-    "reduce sigmoid softmax"
-)
+FAMILIES = {
+    "elementwise": "arithmetic cast division logic maths quantize rectifiers sigmoid",
+    "reduction": "arg_extreme cumsum product reduce",
+    "nn": "normalization pool softmax",
+}
 CASES_OF_ALL = [
-    case for family in FAMILIES.split() for case in importlib.import_module(f"tests.ops.test_{family}").CASES
+    case
+    for family, names in FAMILIES.items()
+    for name in names.split()
+    for case in importlib.import_module(f"tests.ops.{family}.test_{name}").CASES
 ]
 Q = Quantization
 

@@ -49,7 +49,11 @@ def small_values(rng, tensor):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_is_refused_or_runs(family):
-    cases, rng, ran = importlib.import_module(f"tests.ops.test_{family}").CASES, np.random.default_rng(0), 0
+    cases, rng, ran = (
+        importlib.import_module(f"tests.ops.movement.test_{family}").CASES,
+        np.random.default_rng(0),
+        0,
+    )
     for case in rng.choice(cases, 40):
         model = damaged(case, rng)
         inputs = [small_values(rng, tensor) for tensor in read_bytes(model).subgraphs[0].inputs]
