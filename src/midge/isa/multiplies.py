@@ -15,8 +15,8 @@ def plus_upper_product(total: Expr, a: Expr, b: Expr) -> Expr:
 
 
 @Primitive
-def rescale_down(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
-    """x * multiplier * 2**(shift - 31), rounded twice, where the shift is negative."""
+def multiply_by_smaller_than_one(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """MultiplyByQuantizedMultiplier where the shift is negative: x * multiplier * 2**(shift - 31)."""
     high = rounding.multiply_q31(x, multiplier)
     return ((high + (high >> 31)) >> (-1 - shift)) + 1 >> 1
 
@@ -39,7 +39,7 @@ def plus_upper_product_by_halves(total: Expr, a: Expr, b: Expr) -> Expr:
 def _known_shift(x: Expr, multiplier: Expr, shift: Expr) -> Expr | None:
     is_negative = isinstance(shift, Const | Setting) and shift.value < 0
     is_positive = isinstance(multiplier, Const | Setting) and multiplier.value >= 0
-    return rescale_down(x, multiplier, shift) if is_negative and is_positive else None
+    return multiply_by_smaller_than_one(x, multiplier, shift) if is_negative and is_positive else None
 
 
 WITH_LONG_MULTIPLY = {rounding.multiply_by_quantized_multiplier: _known_shift}

@@ -24,7 +24,7 @@ from midge.errors import InputError
 from midge.tools.diff.diagnosis import Diagnosis
 from midge.tools.diff.dump import Dump, DumpSource, read_dump
 from midge.tools.diff.explanation import Explanation, Mismatch, mismatch
-from midge.tools.diff.input_faults import Meant
+from midge.tools.diff.input_faults import ExpectedInput
 from midge.tools.diff.probe import Probe
 
 _FEW_RUNS = 4  # which are quicker to evaluate than to compile for
@@ -76,10 +76,10 @@ def diff_dump(
     infos = [TensorInfo._of(tensor, probe.program.graph) for tensor in probe.main.inputs]
     notes = Notes()
     if inputs is None:
-        meant = _dumped_inputs(probe, infos, dumped)
+        expected = _dumped_inputs(probe, infos, dumped)
     else:
-        meant, notes = _given_inputs(inputs, infos, len(dumped.runs), preprocessing, keys)
-    diagnosis = Diagnosis(probe, dumped, meant)
+        expected, notes = _given_inputs(inputs, infos, len(dumped.runs), preprocessing, keys)
+    diagnosis = Diagnosis(probe, dumped, expected)
     run, expected = diagnosis.first_differing_run()
     explanations = diagnosis.explanations(run, expected)
     own = diagnosis.own_mismatches(run or 0) if run is not None else {}
@@ -106,7 +106,7 @@ def diff_dump(
     )
 
 
-def _dumped_inputs(probe: Probe, infos: Sequence[TensorInfo], dump: Dump) -> list[list[Meant]]:
+def _dumped_inputs(probe: Probe, infos: Sequence[TensorInfo], dump: Dump) -> list[list[ExpectedInput]]:
     tensors = probe.main.inputs
     if missing := [info for info, t in zip(infos, tensors, strict=True) if t.index not in dump.runs[0]]:
         raise InputError(
@@ -117,7 +117,8 @@ def _dumped_inputs(probe: Probe, infos: Sequence[TensorInfo], dump: Dump) -> lis
             f"{probe.recipe.source}: the dump has only inputs. Dump an output, or give the sample."
         )
     return [
-        [Meant(info, run[t.index], None) for info, t in zip(infos, tensors, strict=True)] for run in dump.runs
+        [ExpectedInput(info, run[t.index], None) for info, t in zip(infos, tensors, strict=True)]
+        for run in dump.runs
     ]
 
 
@@ -127,7 +128,7 @@ def _given_inputs(
     count: int,
     preprocessing: Preprocessing | None,
     keys: Sequence[str],
-) -> tuple[list[list[Meant]], Notes]:
+) -> tuple[list[list[ExpectedInput]], Notes]:
     """One sample serves for every run."""
 
     samples = _with_sample_axis(data, infos)
@@ -153,7 +154,7 @@ def _given_inputs(
         reals, _ = read(
             [replace(i, quantization=None, _type=FLOAT32) if i.quantization else i for i in infos]
         )
-    return [list(map(Meant, infos, *pair)) for pair in zip(runs, reals, strict=True)], notes
+    return [list(map(ExpectedInput, infos, *pair)) for pair in zip(runs, reals, strict=True)], notes
 
 
 def _with_sample_axis(data: DataSource, infos: Sequence[TensorInfo]) -> DataSource:

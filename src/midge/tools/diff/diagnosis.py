@@ -18,7 +18,7 @@ from midge.fixedpoint.scales import Arithmetic
 from midge.graph import Tensor
 from midge.tools.diff.dump import Dump
 from midge.tools.diff.explanation import ENOUGH_VALUES, Explanation, Mismatch, Mistake, agree, mismatch
-from midge.tools.diff.input_faults import Meant, explain_input, faulty_inputs
+from midge.tools.diff.input_faults import ExpectedInput, explain_input, faulty_inputs
 from midge.tools.diff.probe import CutProbe, Probe, Values
 from midge.tools.diff.suspects import Suspects
 
@@ -40,21 +40,21 @@ class _History(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, probe: Probe, dump: Dump, meant: Sequence[Sequence[Meant]]) -> None:
-        self._probe, self._dump, self._meant = probe, dump, meant
+    def __init__(self, probe: Probe, dump: Dump, expected: Sequence[Sequence[ExpectedInput]]) -> None:
+        self._probe, self._dump, self._expected = probe, dump, expected
         inputs = probe.main.inputs
         # What the device was given, as far as the dump tells.
         self._fed = [
             [run.get(tensor.index, each.values) for tensor, each in zip(inputs, wanted, strict=True)]
-            for run, wanted in zip(dump.runs, meant, strict=True)
+            for run, wanted in zip(dump.runs, expected, strict=True)
         ]
         self._own: dict[tuple[Probe, int], dict[int, Mismatch]] = {}
 
     def first_differing_run(self) -> tuple[int | None, Values]:
         """With the desktop's tensors in that run, or in the first."""
         self._probe.reset()
-        for run, (dumped, meant) in enumerate(zip(self._dump.runs, self._meant, strict=True)):
-            values = self._probe.run(each.values for each in meant)
+        for run, (dumped, expected) in enumerate(zip(self._dump.runs, self._expected, strict=True)):
+            values = self._probe.run(each.values for each in expected)
             if not agree(dumped, values):
                 return run, {index: array.copy() for index, array in values.items()}
         return None, self._dump.runs[0]
@@ -124,13 +124,13 @@ class Diagnosis:
         runs = [
             {index: values for index, values in run.items() if index not in lost} for run in self._dump.runs
         ]
-        rest = Diagnosis(self._probe, replace(self._dump, runs=runs), self._meant)
+        rest = Diagnosis(self._probe, replace(self._dump, runs=runs), self._expected)
         return (Explanation("overwritten", False, text), *rest.explanations(*rest.first_differing_run()))
 
     def _wrong_inputs(self) -> list[Explanation]:
         found = {}
-        for meant, fed in zip(self._meant, self._fed, strict=True):
-            for position, (each, values) in enumerate(zip(meant, fed, strict=True)):
+        for expected, fed in zip(self._expected, self._fed, strict=True):
+            for position, (each, values) in enumerate(zip(expected, fed, strict=True)):
                 if position not in found and mismatch(values, each.values).differing:
                     found[position] = explain_input(each, values)
         return list(found.values())
@@ -206,7 +206,9 @@ class Diagnosis:
         yield None, self._fed
         for position, tensor in enumerate(self._probe.main.inputs):
             if tensor.index not in self._dump.runs[0]:
-                for faults in zip(*(faulty_inputs(meant[position]) for meant in self._meant), strict=True):
+                for faults in zip(
+                    *(faulty_inputs(expected[position]) for expected in self._expected), strict=True
+                ):
                     pairs = zip(self._fed, faults, strict=True)
                     yield faults[0][0], [[*fed[:position], x, *fed[position + 1 :]] for fed, (_, x) in pairs]
 

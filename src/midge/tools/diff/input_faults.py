@@ -15,7 +15,7 @@ _NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
-class Meant:
+class ExpectedInput:
     """What an input should have been."""
 
     info: TensorInfo
@@ -23,18 +23,18 @@ class Meant:
     reals: Array | None  # before quantizing, if known
 
 
-def faulty_inputs(meant: Meant) -> Iterator[tuple[Mistake, Array]]:
+def faulty_inputs(expected: ExpectedInput) -> Iterator[tuple[Mistake, Array]]:
     """Each mistake, with the input that it makes. The same info always gives the same list."""
-    info, values = meant.info, meant.values
+    info, values = expected.info, expected.values
     if values.dtype in (np.int8, np.uint8):
         is_signed = values.dtype == np.int8
         source, remedy = ("uint8", "Subtract 128 from") if is_signed else ("int8", "Add 128 to")
         claim = f"the input {info} is offset by 128, as when {source} values are copied into it"
         mistake = Mistake("offset", claim, f"{remedy} each; a cast does not.")
         yield mistake, (values.view(np.uint8) ^ 0x80).view(values.dtype)
-    if meant.reals is not None and info.quantization and not info.quantization.per_channel:
+    if expected.reals is not None and info.quantization and not info.quantization.per_channel:
         (scale,), (zero_point,) = info.quantization.scales, info.quantization.zero_points
-        quotients, zero = meant.reals.astype(np.float32) / np.float32(scale), np.float32(zero_point)
+        quotients, zero = expected.reals.astype(np.float32) / np.float32(scale), np.float32(zero_point)
         claim = f"the input {info} was truncated by a cast when it was quantized"
         mistake = Mistake("truncated", claim, "Round to the nearest step, and clamp to the type's range.")
         for steps in (np.trunc(quotients + zero), np.trunc(quotients) + zero):
@@ -49,16 +49,16 @@ def faulty_inputs(meant: Meant) -> Iterator[tuple[Mistake, Array]]:
         yield _short(info, length), part.reshape(values.shape)
 
 
-def explain_input(meant: Meant, dumped: Array) -> Explanation:
+def explain_input(expected: ExpectedInput, dumped: Array) -> Explanation:
     """For an input that is in the dump, and is not what was meant."""
-    info, wrong = meant.info, dumped != meant.values
-    for mistake, values in faulty_inputs(meant):
+    info, wrong = expected.info, dumped != expected.values
+    for mistake, values in faulty_inputs(expected):
         if np.array_equal(values, dumped):
             return mistake.established()
-    if length := _copied_bytes(meant.values, dumped):
+    if length := _copied_bytes(expected.values, dumped):
         return _short(info, length).established()
     amount = f"{wrong.sum():,} of {wrong.size:,} values"
-    if _looks_truncated(meant, dumped):
+    if _looks_truncated(expected, dumped):
         text = (
             f"The input {info} is off by one step in {amount}, always the way that a cast truncates. "
             "Round to the nearest step when you quantize it."
@@ -71,13 +71,13 @@ def explain_input(meant: Meant, dumped: Array) -> Explanation:
     return Explanation("input", False, text)
 
 
-def _copied_bytes(meant: Array, dumped: Array) -> int | None:
+def _copied_bytes(expected: Array, dumped: Array) -> int | None:
     """The length of a start that is right, if what follows has nothing to do with the sample."""
     start = int(
-        (np.frombuffer(dumped.tobytes(), np.uint8) != np.frombuffer(meant.tobytes(), np.uint8)).argmax()
+        (np.frombuffer(dumped.tobytes(), np.uint8) != np.frombuffer(expected.tobytes(), np.uint8)).argmax()
     )
     at = start // dumped.itemsize
-    head, wanted, rest = meant.ravel()[:at], meant.ravel()[at + 1 :], dumped.ravel()[at + 1 :]
+    head, wanted, rest = expected.ravel()[:at], expected.ravel()[at + 1 :], dumped.ravel()[at + 1 :]
     if start < _LEAST_PREFIX or np.count_nonzero(rest != wanted) < ENOUGH_VALUES:
         return None
     # A blank start, such as black rows, stays right under a wrong scale too.
@@ -86,17 +86,20 @@ def _copied_bytes(meant: Array, dumped: Array) -> int | None:
     return start if is_filler or (is_telling and (rest != wanted).mean() > _NEARLY_ALL) else None
 
 
-def _looks_truncated(meant: Meant, dumped: Array) -> bool:
-    quantization = meant.info.quantization
+def _looks_truncated(expected: ExpectedInput, dumped: Array) -> bool:
+    quantization = expected.info.quantization
     if not quantization or quantization.per_channel:
         return False
-    wrong = dumped != meant.values
-    wanted = meant.values[wrong].astype(np.int64)
+    wrong = dumped != expected.values
+    wanted = expected.values[wrong].astype(np.int64)
     steps = dumped[wrong] - wanted
     if not ENOUGH_VALUES <= steps.size <= _MOST_TRUNCATED * wrong.size:
         return False
     (scale,), (zero_point,) = quantization.scales, quantization.zero_points
-    if meant.reals is not None and (abs(meant.reals / scale + zero_point - dumped) > 1.001)[wrong].any():
+    if (
+        expected.reals is not None
+        and (abs(expected.reals / scale + zero_point - dumped) > 1.001)[wrong].any()
+    ):
         return False
     # A cast goes towards 0, before the zero point is added or after.
     return any((steps == -np.sign(wanted - origin)).all() for origin in (0, zero_point))
