@@ -87,7 +87,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        """At run time."""
+        """The bytes that it takes at run time. A file may pack it into fewer."""
         return self.size * self.dtype.size
 
     def __str__(self) -> str:

@@ -15,7 +15,7 @@ MAX_INT32 = 2**31 - 1  # the most that a flatbuffer, a kernel or a microcontroll
 
 @dataclass
 class Limit:
-    """One that users can change, for the whole process."""
+    """A limit that users can change, for the whole process."""
 
     name: str
     value: int

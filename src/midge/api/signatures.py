@@ -41,7 +41,7 @@ class Signatures:
         _ALL.add(self)
 
     def activate(self, member: Loaded) -> None:
-        """Afterwards every member's variables are current."""
+        """Before a member runs, gives every member the variables that the last one to run wrote."""
         for other in self.members:
             if other is not self.active:
                 _hand_over(self.active, other)

@@ -84,7 +84,7 @@ def read_only(array: Array) -> Array:
 
 
 def copied(array: Array) -> Any:
-    """Both runtimes give a scalar for rank 0."""
+    """A copy of a tensor. For rank 0 it is a scalar, as both runtimes give."""
     return array.copy() if array.ndim else array[()]
 
 

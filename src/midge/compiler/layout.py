@@ -49,7 +49,7 @@ class Layout:
 
     @cached_property
     def _alive(self) -> dict[Step, list[Buffer]]:
-        """In order of their offsets."""
+        """The buffers that are alive at each step, in order of their offsets."""
         spans = self.lifetimes.spans
         steps = {moment: step for step, moment in self.lifetimes.moments.items()}
         alive: dict[Step, list[Buffer]] = {step: [] for step in steps.values()}

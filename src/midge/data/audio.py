@@ -46,7 +46,7 @@ def read_audio(path: Path, converter: Converter, least: int) -> Iterator[Array]:
 
 
 def _blocks(recording: soundfile.SoundFile, rate: float, converter: Converter) -> Iterator[Array]:
-    """One channel, at this rate."""
+    """A recording in blocks of mono samples, at the given rate."""
     own = recording.samplerate
     resampler = None if rate == own else soxr.ResampleStream(own, rate, 1)
     while True:

@@ -68,7 +68,7 @@ class Dataset(ABC):
         return iter(())
 
     def runs(self) -> Iterator[Run]:
-        """One at a time, ready for `model.run(*run.inputs)`."""
+        """The data's inputs, a run at a time, ready for `model.run(*run.inputs)`."""
         last = None
         for batch in self.batches(threads=1):
             for at, sample in enumerate(batch.samples.tolist()):

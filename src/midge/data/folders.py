@@ -15,7 +15,7 @@ _LEFT_BY_SYSTEMS = {"__macosx", "desktop.ini", "thumbs.db", "icon\r"}
 
 
 def list_folder(root: Path, notes: Notes) -> list[Entry]:
-    """Without folders in it, the samples have no labels."""
+    """The samples under a folder, labelled by their subfolders if it has any."""
     names = list(_walk(root, "", ()))
     samples = [name for name in names if Path(name).suffix.lower() in SAMPLE_SUFFIXES]
     labelled = [Entry(name, name.split("/")[0]) for name in samples if "/" in name]

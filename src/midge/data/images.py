@@ -20,7 +20,7 @@ _DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, Im
 
 
 def read_image(path: Path, converter: Converter) -> Array:
-    """One flat input."""
+    """An image file as one flat input of the model."""
     options, notes = converter.options, converter.notes
     converter.accept(Kind.IMAGE)
     image = _decode(path, converter)

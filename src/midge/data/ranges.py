@@ -50,7 +50,7 @@ def beyond_pixels(info: TensorInfo, extremes: Array) -> str | None:
 
 @dataclass(frozen=True)
 class RangeUse:
-    """Where some values lie. Uses add up."""
+    """Where some values lie in an input's calibrated range. Those of two batches can be added."""
 
     low: float = math.inf
     high: float = -math.inf
@@ -72,7 +72,7 @@ class RangeUse:
 
     @classmethod
     def of_runs(cls, info: TensorInfo, values: Array) -> "RangeUse":
-        """From whole inputs. Floats were counted by `of_reals` already."""
+        """The use that whole inputs make of the range. `of_reals` has counted floats already."""
         if values.dtype.kind == "f" or (info.quantization and info.quantization.per_channel):
             return cls(runs=len(values))
         low, high = info.dequantize([values.min(), values.max()]).tolist()

@@ -44,7 +44,7 @@ class SampleReader:
         )
 
     def read(self, sample: Path | Array) -> Iterator[Windows]:
-        """At least one input."""
+        """The inputs that a file or an array gives, of which there is at least one."""
         blocks = self._file_blocks(sample) if isinstance(sample, Path) else self._array_blocks(sample)
         windows = _cut(blocks, self.converter.info, self._step, self._step_option)
         # A recording may rightly be quiet from end to end, so it need not use the input's range.
@@ -171,7 +171,7 @@ class _FrontEnd:
 
 
 def _cut(blocks: Iterator[Array], info: TensorInfo, step: int | None, option: str) -> Iterator[Windows]:
-    """Without a step, the blocks must make exactly one input."""
+    """Cuts a file's values into inputs, `step` apart. Without a step they must make exactly one."""
     size, total = math.prod(info.shape), 0
 
     def counted() -> Iterator[Array]:

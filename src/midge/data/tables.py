@@ -74,7 +74,7 @@ def read_table(
 
 
 def _separator(text: str) -> str:
-    """The one that sets off the most files' names. Titles and decimal commas mislead `csv.Sniffer`."""
+    """The separator that sets off the most file names. Titles and decimal commas mislead `csv.Sniffer`."""
     lines = list(islice(filter(str.strip, io.StringIO(text)), 2 * MOST_TITLE_ROWS))
 
     def merit(separator: str) -> tuple[int, int]:

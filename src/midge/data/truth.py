@@ -49,7 +49,7 @@ class Truth:
 
 
 def read_truth(truth: Any, encoding: str | None) -> Truth:
-    """From an array, a .npy file, or text with a label a line."""
+    """The true labels, from an array, a .npy file, or text with a label a line."""
     if not isinstance(truth, str | os.PathLike):
         return Truth.of_array(as_array(truth))
     with naming(path := Path(truth), "labels"):

@@ -22,7 +22,7 @@ _MOST_LOPSIDED = 4  # a waveform's peak over its trough
 
 @dataclass(frozen=True)
 class Converter:
-    """Each method keeps the shape that it is given."""
+    """Turns pixels, sound and numbers into an input's values, and keeps their shape."""
 
     info: TensorInfo
     options: Preprocessing
@@ -84,7 +84,7 @@ class Converter:
         return info.quantize(whole).reshape(values.shape)
 
     def pixels(self, pixels: Array) -> Array:
-        """From 0 to 255, in the order of the input's elements."""
+        """Input values for pixels from 0 to 255, which are in the order of the input's elements."""
         options, packed = self.options, self.info._normalization
         if isinstance(options.range, str):
             return self._as_bytes(pixels, options.range)

@@ -19,7 +19,7 @@ TUNED = '"tuned"'  # marks a function that LLVM's slower passes would not improv
 
 @dataclass(frozen=True)
 class Module:
-    """Each entry point is `int32 name(Frame *)`."""
+    """LLVM IR as text. Each of its entry points is `int32 name(Frame *)`."""
 
     text: str
     constants: dict[Memory, int]  # where each table must be put, in bytes

@@ -49,7 +49,7 @@ class Batch:
         self._driver = _driver()
 
     def take_samples(self, frame: Frame) -> int:
-        """Until none are left or one fails. Returns the status."""
+        """Runs samples until none are left or one fails, and returns the status."""
         _, loop = self._driver
         return loop(ctypes.byref(frame), ctypes.byref(self._job))
 

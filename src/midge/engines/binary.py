@@ -79,7 +79,7 @@ class Binary:
 
     @classmethod
     def of(cls, compiled: Compiled, triple: str | None = None) -> Binary:
-        """For this machine, unless `triple` names another."""
+        """Compiles to machine code: for this machine, unless `triple` names another."""
         target, cpu = compiled.target, "generic" if triple else jit.host_cpu()
         module = print_module([compiled.reset, compiled.invoke], target, cpu)
         constants = np.zeros(module.constant_bytes, np.uint8)

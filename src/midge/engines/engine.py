@@ -29,7 +29,7 @@ class Watch:
 
 
 class Engine(Protocol):
-    """Its arrays are its own memory, not copies. One thread at a time may use it."""
+    """Runs a program, for one thread at a time. Its arrays are its own memory, not copies."""
 
     inputs: list[Array]
     outputs: list[Array]

@@ -47,7 +47,7 @@ _ROUTINES_OF_TYPES = {Operation.FLOAT: {Routine.FLOATS}, Operation.DOUBLE: {Rout
 
 
 class Census:
-    """Of one function as C has it: with its helpers inlined, and without the functions that it calls."""
+    """The counts for one function as C has it: with its helpers inlined, without those it calls."""
 
     def __init__(self, body: s.Body, target: Target) -> None:
         self._target = target

@@ -98,7 +98,7 @@ def unit_of(compiled: Compiled, prefix: str) -> c.Unit:
 
 
 def _extensions(unit: c.Unit) -> list[Extension]:
-    """Those that a build must have. Floats are plain C, but many times slower without the target's FPU."""
+    """The extensions that a build must have. Floats are plain C, but far slower without the FPU."""
     helpers = unit.helpers
     used = helpers.extensions | ({FPU} if FLOAT32 in helpers.float_types else set())
     return [extension for extension in helpers.target.extensions if extension in used]

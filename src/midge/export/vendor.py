@@ -51,7 +51,7 @@ class VendorKernel:
 
 
 def with_vendor_kernels(program: Program, kernels: Sequence[VendorKernel]) -> Program:
-    """For the ops of the main subgraph. The first kernel that takes an op gets it."""
+    """The program, with each op of the main subgraph served by the first kernel that takes it."""
     reset: Block = list(program.reset)
     body: Block = []
     for origin, group in itertools.groupby(program.body, lambda step: step.origin):

@@ -193,7 +193,7 @@ def _turns(angle: Expr) -> Expr:
 
 
 def _sine_of_turns(turns: Expr) -> Expr:
-    """For a quarter of a turn at most."""
+    """The sine of an angle that is given in turns, and is a quarter of a turn at most."""
     angle = turns * (2 * math.pi)
     coefficients = [(-1) ** order / math.factorial(2 * order + 1) for order in range(10)]
     return (polynomial(angle * angle, coefficients) * angle).to(FLOAT32)

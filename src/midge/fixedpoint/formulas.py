@@ -62,7 +62,7 @@ class Clamp:
 
 @dataclass(frozen=True)
 class Requantize:
-    """From an integer sum to an output's scale, zero point and range."""
+    """Brings an integer sum to an output's scale, zero point and range."""
 
     multiplier: Multiplier
     zero_point: int
@@ -86,7 +86,7 @@ class Centre:
 
 @dataclass(frozen=True)
 class Product:
-    """Of an element of each of two matrices."""
+    """The product of an element of each of two matrices."""
 
     zero_points: tuple[int, int]
     accumulator: DType
@@ -100,7 +100,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Quantize:
-    """From float32 to integers, with one scale."""
+    """Quantizes float32 to integers, with one scale."""
 
     scale: float
     zero_point: int

@@ -32,7 +32,7 @@ def _narrowed(product: Expr, dtype: DType) -> Expr:
 
 
 def _half_sum(a: Expr, b: Expr) -> Expr:
-    """As C adds them: int16 has room for the carry, and int32 has not."""
+    """(a + b) / 2 as C works it out: int16 has room for the carry, and int32 has not."""
     return (a + b) * 0.5 if a.dtype.is_float else (a.to(INT32) + b.to(INT32) >> 1).to(a.dtype)
 
 
@@ -100,7 +100,7 @@ class Complex:
 
 
 def radices(points: int) -> list[int] | None:
-    """From the last pass to the first, or None if the butterflies cannot make up that many points."""
+    """The radix of each pass, last first. None if the butterflies cannot make up that many points."""
     found = []
     for radix in (4, 2, 3, 5):
         while points % radix == 0:
@@ -169,7 +169,7 @@ def untangled(b: Builder, low: Complex, high: Complex, twiddle: Complex) -> tupl
 
 
 def tangled(b: Builder, low: Complex, high: Complex, twiddle: Complex) -> tuple[Complex, Complex]:
-    """The other way."""
+    """The inverse of `untangled`, for the inverse transform."""
     even, odd = _even_and_odd(b, low, high, twiddle)
     return even + odd, (even - odd).conjugate()
 

@@ -18,14 +18,14 @@ _LAST_SAMPLE = 255
 
 
 def logistic_q31(x: Expr) -> Expr:
-    """From Q4.27 to Q31."""
+    """The logistic function of a Q4.27 number, in Q31."""
     falling = exp_of_negative(minimum(x, -x), INPUT_INTEGER_BITS)
     upper_half = shift_left_saturating(reciprocal_in_q29(falling), 1)
     return select(x.equals(0), fixed(1 / 2), select(x > 0, upper_half, ONE_Q31 - upper_half))
 
 
 def tanh_q31(x: Expr) -> Expr:
-    """From Q4.27 to Q31. One more integer bit reads the same integer as twice the number."""
+    """tanh of a Q4.27 number, in Q31. One more integer bit reads the same integer as twice the number."""
     falling = exp_of_negative(minimum(x, -x), INPUT_INTEGER_BITS + 1)
     magnitude = shift_left_saturating(reciprocal_in_q29(falling) - fixed(1, 29), 2)
     return select(x.equals(0), 0, select(x > 0, magnitude, -magnitude))

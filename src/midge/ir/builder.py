@@ -68,7 +68,7 @@ class Builder:
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """The other branch of the `when` just before."""
+        """The `else` branch of the `when` just before."""
         branch = self.body[-1]
         assert isinstance(branch, If)
         with self.nested() as branch.otherwise:

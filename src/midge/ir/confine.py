@@ -102,7 +102,7 @@ class _Confinement:
                     node.memory, node.args = pointer.memory, (e.splat(pointer.offset, offset.lanes),)
 
     def _inside(self, pointer: e.Pointer, size: int) -> e.Pointer | None:
-        """For an access of `size` bytes. None if the array has no room for it anywhere."""
+        """The pointer, kept where `size` bytes fit in its array. None if they fit nowhere."""
         start = self._start(pointer.memory)
         extent = self._extent(start.memory)
         first, last = -extent.offset, extent.size - extent.offset + size // -start.memory.dtype.size

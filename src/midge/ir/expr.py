@@ -321,7 +321,7 @@ def leading_zeros(value: Expr) -> Expr:
 
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each node once, arguments first. A primitive counts as one node."""
+    """Each node of some expressions once, arguments first. A primitive counts as one node."""
     seen: set[Expr] = set()
 
     def visit(node: Expr) -> Iterator[Expr]:

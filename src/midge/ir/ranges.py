@@ -23,7 +23,7 @@ _Memo: TypeAlias = dict[_Terms, _Number]
 
 
 class _Sum(NamedTuple):
-    """Its terms, and anything from `low` to `high`."""
+    """A linear expression: its terms, plus any number from `low` to `high`."""
 
     low: _Number
     high: _Number
@@ -46,7 +46,7 @@ class _Sum(NamedTuple):
 
 @dataclass(frozen=True)
 class _Symbol:
-    """For each list in `above`, it is at most one of those sums. Likewise for `below`."""
+    """An unknown value. For each list in `above`, it is at most one of those sums. Likewise for `below`."""
 
     below: Sequence[Sequence[_Sum]]
     above: Sequence[Sequence[_Sum]]
@@ -54,7 +54,7 @@ class _Symbol:
 
 class Ranges(Bounds):
     def __init__(self, values_of: Callable[[e.Memory], Array | None]) -> None:
-        """`values_of` gives those of a constant array."""
+        """`values_of` gives the values of a constant array."""
         super().__init__()
         self._values_of = values_of
         self._definitions: dict[e.Expr, e.Expr] = {}
@@ -78,7 +78,7 @@ class Ranges(Bounds):
         return self._sum(index).is_exact
 
     def of_sum(self, a: e.Expr, b: e.Expr, conditions: Sequence[e.Expr]) -> Range:
-        """Where the conditions hold."""
+        """The range of a + b, given that the conditions hold."""
         if isinstance(b, e.Const) and not conditions:  # most accesses of an unrolled kernel
             low, high = self.of(a)
             return low + b.value, high + b.value
@@ -144,7 +144,7 @@ class Ranges(Bounds):
         return _Sum(0, 0, ((len(self._symbols) - 1, 1),))
 
     def _facts(self, condition: e.Expr) -> list[_Sum]:
-        """Sums that are at most 0 if it holds."""
+        """What a true condition proves, as sums that are at most 0."""
         if isinstance(condition, e.Binary) and (condition.op, condition.dtype) == ("and", BOOL):
             return list(itertools.chain(*map(self._facts, condition.args)))
         if isinstance(condition, e.Compare) and condition.args[0].dtype is INDEX and condition.op[0] in "lg":

@@ -35,7 +35,7 @@ class Local:
 
 @dataclass(eq=False)
 class Invoke:
-    """Only for C."""
+    """Calls a subroutine. Only the C printer takes it."""
 
     subroutine: Subroutine
     arguments: Sequence[Pointer | Expr]
@@ -151,7 +151,7 @@ class Function:
     name: str
     parameters: list[Memory]
     body: Body
-    is_tuned: bool = False  # it says itself what stays in registers, and what is worked out where
+    is_tuned: bool = False  # scheduled by hand, so that LLVM need only run its quick passes on it
 
 
 @dataclass(eq=False)
@@ -184,7 +184,7 @@ def statements(body: Body) -> Iterator[Statement]:
 
 
 def pointers(statement: Statement) -> list[Pointer]:
-    """Those that a statement takes, apart from the ones in its loads."""
+    """The pointers that a statement takes, apart from those in its loads."""
     match statement:
         case Point(_, pointer) | Store(pointer):
             return [pointer]

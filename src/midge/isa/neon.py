@@ -47,6 +47,6 @@ def _neon(name: str, dtype: DType, *args: Expr) -> Expr:
 
 
 def _long_products(a: Expr, b: Expr, dtype: DType) -> list[Expr]:
-    """Those of the lower halves and those of the upper halves."""
+    """Widening multiplies: the products of the lower halves, and those of the upper halves."""
     halves = zip(*(split(value, value.lanes // 2) for value in (a, b)), strict=True)
     return [_neon(f"smull.v{a.lanes // 2}i{dtype.bits}", dtype, *pair) for pair in halves]

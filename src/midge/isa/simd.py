@@ -28,7 +28,7 @@ class Simd:
 
     @property
     def lanes(self) -> int:
-        """Of int32."""
+        """The int32 lanes in a vector."""
         return self.bytes // 4
 
     def dot_bytes(self, total: Expr, x: Expr, weights: Expr) -> Expr:
@@ -44,12 +44,12 @@ class Simd:
         return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
 
     def multiply_byte_pairs(self, x: Expr, weights: Expr) -> Expr:
-        """The same from uint8 and int8 to int16, where it saturates."""
+        """a[2i] * b[2i] + a[2i+1] * b[2i+1], from uint8 and int8 to int16, saturating."""
         even, odd = ((_bytes_of(x, half) * _bytes_of(weights, half)).to(INT32) for half in ("even", "odd"))
         return clamp(even + odd, INT16.min, INT16.max).to(INT16)
 
     def multiply_q31(self, a: Expr, b: Expr) -> Expr:
-        """For `b` that is not negative. It is quick only with `has_q31_multiply`."""
+        """a * b / 2**31, where `b` is not negative. It is quick only with `has_q31_multiply`."""
         return multiply_q31(a, b)
 
     def pack(self, a: Expr, b: Expr, dtype: DType) -> Expr:

@@ -71,7 +71,7 @@ def _is_pure(step: Step) -> bool:
 
 
 def _work(step: Step) -> int:
-    """A bound on it, in elements."""
+    """A bound on the elements that evaluating a step works out."""
     largest = max((view.size for view in (*step.reads, *step.writes)), default=0)
     return largest**2 if isinstance(step, Conv | Pool | Routine) else largest
 

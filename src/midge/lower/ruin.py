@@ -75,7 +75,7 @@ def _span(tensor: Tensor) -> _Range:
 
 
 def _scale(tensor: Tensor) -> float:
-    """The largest, or 0 if it has none."""
+    """A tensor's largest scale, or 0 if it has none."""
     scale = max(map(abs, tensor.quantization.scales)) if tensor.quantization and is_quantized(tensor) else 0
     return scale if math.isfinite(scale) else 0
 

@@ -31,7 +31,7 @@ def reached_from(graph: Graph, main: int) -> set[int]:
 
 
 def count_ops(graph: Graph, main: int) -> int:
-    """With a subgraph counted at each call, down to the limit of nesting. A call within itself adds none."""
+    """Counts a subgraph's ops again at each call, down to the limit of nesting. Recursion adds none."""
     callers: set[int] = set()
 
     @cache

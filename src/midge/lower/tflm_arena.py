@@ -57,7 +57,7 @@ def head_bytes(graph: Graph, main: int = 0, preserves_tensors: bool = False) -> 
 
 
 def offline_offsets(graph: Graph) -> dict[Tensor, int] | None:
-    """Of the tensors that the file's own plan places. None if that plan is for another number of tensors."""
+    """The offsets that the file's own memory plan gives. None if it is for another number of tensors."""
     if OFFLINE_PLAN not in graph.metadata:
         return {}
     stored = graph.metadata[OFFLINE_PLAN]
@@ -114,7 +114,7 @@ class Lives:
 
 
 def _peak(requests: Sequence[Request]) -> int:
-    """Without the gaps, for a model with too many buffers alive at once to place them."""
+    """The most bytes alive at once, with no gaps: for a model with too many buffers to place."""
     changes = [(each.first, each.size) for each in requests] + [
         (each.last + 1, -each.size) for each in requests
     ]

@@ -34,7 +34,7 @@ class Aliases:
 
 
 def find_aliases(program: Program, nesting: Nesting, alignment: int = 1) -> Aliases:
-    """Each guest starts a multiple of `alignment` bytes into its host."""
+    """The buffers that can live inside others, each at a multiple of `alignment` bytes."""
     steps = list(walk(program.body))
     inputs = {view.buffer for view in program.inputs}
     written = Counter({buffer: buffer.size for buffer in inputs})

@@ -36,7 +36,7 @@ def tabulate_chains(program: Program) -> Program:
 
 
 def _is_unary(step: Map) -> bool:
-    """From the whole of one tensor to the whole of another."""
+    """Whether a step maps the whole of one tensor to the whole of another."""
     return (
         len(step.inputs) == 1
         and step.formula is not identity

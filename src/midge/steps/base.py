@@ -77,7 +77,7 @@ class Step(ABC):
 
     @property
     def work(self) -> int:
-        """Roughly, in terms worked out, without the steps nested in it."""
+        """Roughly how many terms the step works out, without the steps nested in it."""
         return max((view.size for view in (*self.reads, *self.writes)), default=0)
 
     @abstractmethod
@@ -142,11 +142,11 @@ class Program:
         return self.graph.subgraphs.index(self.main)
 
     def origin(self, index: int) -> Origin:
-        """That of an op of the main subgraph."""
+        """The origin of the main subgraph's op at this index."""
         return Origin(self.main_index, index, self.main.ops[index].kind)
 
     def replacing(self, changes: Mapping[Step, Block]) -> Program:
-        """With other steps, or none, in place of some at the top of its body."""
+        """The program with other steps, or none, in place of some at the top of its body."""
         return replace(self, body=[new for step in self.body for new in changes.get(step, [step])])
 
     @property

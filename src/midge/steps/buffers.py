@@ -76,7 +76,7 @@ class View:
         return None if self.buffer.data is None else self.within(self.buffer.data)
 
     def within(self, flat: Array) -> Array:
-        """This view of an array that stands for the buffer."""
+        """This view as a NumPy array, over the flat array that stands for its buffer."""
         strides = [stride * flat.itemsize for stride in self.strides]
         if self.size == 0:
             return np.empty(self.shape, flat.dtype)
@@ -99,7 +99,7 @@ class View:
         return replace(self, shape=shape, offset=self.offset + skipped)
 
     def along(self, axis: int, indices: range) -> View:
-        """Only these indices of one axis. They may skip, or run backwards."""
+        """The view of only these indices of one axis. They may skip, or run backwards."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis] = len(indices)
         strides[axis] *= indices.step if len(indices) > 1 else 1
@@ -107,12 +107,12 @@ class View:
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + skipped)
 
     def at(self, axis: int, index: int) -> View:
-        """One index of an axis, which goes."""
+        """The view of one index of an axis, without that axis."""
         shape, strides = (values[:axis] + values[axis + 1 :] for values in (self.shape, self.strides))
         return View(self.buffer, shape, strides, self.offset + index * self.strides[axis])
 
     def expanded(self, axis: int, extent: int = 1) -> View:
-        """With a new axis, along which it repeats."""
+        """The view with a new axis, along which it repeats."""
         shape, strides = self.shape, self.strides
         return replace(
             self, shape=(*shape[:axis], extent, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:])

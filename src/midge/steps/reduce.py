@@ -163,6 +163,6 @@ class Scan(Producer):
 
 
 def _running_sum(terms: Array, axis: int) -> Array:
-    """In order and in the terms' own type, which np.sum is not."""
+    """Running sums, added in order and in the terms' own type. np.sum does neither."""
     with np.errstate(all="ignore"):
         return np.cumsum(terms, axis=axis, dtype=terms.dtype)

@@ -27,7 +27,7 @@ class WindowAxis:
 
     @classmethod
     def fit(cls, extent: int, size: int, stride: int, dilation: int, same: bool) -> WindowAxis:
-        """With SAME padding, or else VALID. The odd cell of an uneven padding goes at the end."""
+        """The axis for SAME padding, or else VALID. The odd cell of an uneven padding goes at the end."""
         reach = (size - 1) * dilation + 1
         output = -(-extent // stride) if same else max(extent - reach + stride, 0) // stride
         padding = max((output - 1) * stride + reach - extent, 0) // 2

@@ -9,7 +9,7 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 def byte_count(size: int | str) -> int:
-    """From 65536, "0x10000", "64K", "64 kB" or "1.5MiB". K is 1,024, as on data sheets."""
+    """Reads 65536, "0x10000", "64K", "64 kB" or "1.5MiB". K is 1,024, as on data sheets."""
     text = str(size).strip().lower()
     if re.fullmatch(r"0x[0-9a-f]{1,12}", text):
         return int(text, 16)

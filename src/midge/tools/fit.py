@@ -42,7 +42,7 @@ def has_compiler(target: str) -> bool:
 
 
 def instruction_counts(export: Export) -> list[int] | None:
-    """For each op, on random inputs. It takes the cross compiler and QEMU."""
+    """The instructions that each op takes on random inputs. It needs the cross compiler and QEMU."""
     with suppress(TooLarge, RunError), Emulator.of(export, timeout=_TIMEOUT) as emulator:
         return emulator.count_instructions(*trial_inputs(export.compiled.program, (), 1))
     return None

@@ -7,7 +7,7 @@ from midge.ops import resolver_method
 
 
 def resolver_lines(graph: Graph) -> tuple[str, ...]:
-    """For the ops of every subgraph, since TFLM looks up them all, whether they run or not."""
+    """C++ that registers the ops of every subgraph, since TFLM looks them all up, run or not."""
     kinds = {op.kind for subgraph in graph.subgraphs for op in subgraph.ops}
     lines = sorted(map(_line, kinds))
     count = sum(line.startswith("resolver.") for line in lines)

@@ -107,7 +107,7 @@ def run_files(
 
 
 def _labels(model: Model, path: Path | None, encoding: str | None, notes: Notes) -> list[Sequence[str]]:
-    """For each output: the user's, or else those packed in the model."""
+    """Each output's labels: the user's, or else those packed in the model."""
     if path is None:
         try:
             packed = model._packed_labels()

@@ -14,7 +14,7 @@ _HEAD_BYTES = 4096
 
 
 def escaped(text: object) -> str:
-    """With escapes in place of control characters and the like."""
+    """The text, with escapes in place of control characters and the like."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 

@@ -98,7 +98,7 @@ class SharedKernel:
         return name
 
     def _sorted_fields(self) -> list[tuple[str, tuple[DType, dict[Function, str]]]]:
-        """The widest first, which leaves no gaps."""
+        """The record's fields, widest first, so that C leaves no gaps between them."""
         return sorted(self._fields.items(), key=lambda field: -field[1][0].size)
 
 

@@ -23,7 +23,7 @@ from midge.ir import statements as s
 from midge.ir.expr import Load, walk
 from midge.isa import Target
 
-# Given a layer and its lines, returns the lines to print.
+# A hook that takes a layer and its lines of C, and returns the lines to print.
 Decorate = Callable[[s.OpBlock, list[str]], list[str]]
 
 VENDOR_FAILURE = -2  # the status

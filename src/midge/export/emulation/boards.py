@@ -31,7 +31,7 @@ class Machine:
     loading: str = "-kernel firmware.elf"
 
     def without_limits(self) -> Machine:
-        """For an image that is measured but not run."""
+        """This machine with room for any image, for one that is measured but not run."""
         flash = Region(self.flash.start, 1 << 30)
         return replace(self, flash=flash, ram=Region(flash.start + flash.size, 1 << 29))
 

@@ -79,7 +79,7 @@ class Emulator:
         builds_only: bool = False,
         build: Build = RELEASE_BUILD,
     ) -> Iterator[Emulator]:
-        """With `builds_only`, QEMU need not be installed."""
+        """An emulator in a temporary folder. With `builds_only`, QEMU need not be installed."""
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
             raise InputError(
                 f"the timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout}."
@@ -103,12 +103,12 @@ class Emulator:
         return Outcome(outputs, stack_bytes, next(iter(report["self_test"]), None))
 
     def sizes(self) -> Sizes:
-        """Of the model as firmware links it: with the compiler's routines, and without the self-test."""
+        """The model's sizes as firmware links it: with the compiler's routines, without the self-test."""
         roots = [f"{self.export.name}_{function}" for function in ("invoke", "init", "input", "output")]
         return self._toolchain.sizes(self._objects(hooked=False), roots)
 
     def count_instructions(self, inputs: Sequence[Array]) -> list[int]:
-        """For each op of the main subgraph, in the first invoke."""
+        """The instructions that each op of the main subgraph takes, in the first invoke."""
         self._build("count", 1)
         fine = self._start([inputs], _FINE_SHIFT)
         # The clock has 32 bits. A second run, with a slower clock, tells how often it wrapped.
@@ -125,7 +125,7 @@ class Emulator:
         return counts
 
     def estimate_cycles(self, inputs: Sequence[Array]) -> list[int]:
-        """Likewise, on a Cortex-M4."""
+        """The Cortex-M4 cycles that each op of the main subgraph takes, in the first invoke."""
         order = layer_runs(self.export.compiled)
         self._build("trace", 1, [range(0)] * len(order))
         self._prepare([inputs])

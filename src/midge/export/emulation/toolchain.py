@@ -158,7 +158,7 @@ class Toolchain:
         return _call(command).stdout.strip()
 
     def _call_compiler(self, *arguments: str | Path) -> None:
-        """In the user's own folder, which any relative path among the flags refers to."""
+        """Runs the compiler in the user's own folder, which relative paths among the flags refer to."""
         result = _call([*self._compiler, *map(str, arguments)])
         if result.returncode == 0:
             return

@@ -17,7 +17,7 @@ from midge.steps import Conv, Window, WindowAxis
 
 @dataclass(frozen=True)
 class Convolution:
-    """Its geometry and constants may be regrouped for a kernel, so use them in place of the step's."""
+    """A layer as kernels see it. Its geometry and constants may be regrouped, unlike the step's."""
 
     step: Conv
     batch: int

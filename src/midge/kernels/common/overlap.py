@@ -12,7 +12,7 @@ from midge.steps import Conv, Map, Pool, Step, View, WindowAxis
 
 
 def safe_offsets(step: Step) -> dict[View, int]:
-    """In bytes, for each input that the output may overlap."""
+    """For each input that the output may overlap, the offset in bytes at which that is safe."""
     if isinstance(step, Map) and step.output.is_dense:
         growth = {view: step.output.dtype.size - view.dtype.size for view in step.inputs}
         return {

@@ -31,7 +31,7 @@ class FusedConstants(NamedTuple):
 
 @dataclass(frozen=True)
 class Requantization:
-    """Its arrays have a value for each channel."""
+    """A layer's requantizing, with the range of its sums. Each array has a value for each channel."""
 
     formula: Requantize
     least: Array  # that a sum can be, with its bias
@@ -47,7 +47,7 @@ class Requantization:
 
     @property
     def shift(self) -> Array:
-        """To the right."""
+        """Each channel's shift, counted to the right."""
         return -np.resize(self.formula.multiplier.shift.astype(np.int64), len(self.least))
 
     @property
@@ -67,7 +67,7 @@ class Requantization:
 
     @cached_property
     def fused(self) -> FusedConstants:
-        """For channels that shift right. A constant channel gets a multiplier of 0, whatever its scale."""
+        """The fused formula's constants, where channels shift right. A constant channel's multiplier is 0."""
         shift = np.where(self.is_constant, 1, self.shift.clip(0))
         zero_point = np.where(self.is_constant, self._ends[0], self.formula.zero_point)
         offset = (1 << shift >> 1) + (zero_point << shift)

@@ -13,7 +13,7 @@ from midge.steps import Window, WindowAxis
 
 @dataclass(frozen=True)
 class TapRange:
-    """Where a window lies along one axis."""
+    """The taps of a window that lie inside the image, along one axis."""
 
     extent: Expr
     size: Expr

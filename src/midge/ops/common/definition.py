@@ -35,5 +35,5 @@ class OpDef:
 
 
 def tensor_record_bytes(tensor: Tensor) -> int:
-    """Of a TfLiteTensor."""
+    """The bytes of the TfLiteTensor that TFLM makes for a tensor."""
     return 112 + (4 * len(tensor.quantization.scales) if tensor.quantization else 0)

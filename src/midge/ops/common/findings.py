@@ -91,7 +91,7 @@ def note_bias(node: Node, bias: Value, scales: Array, step: float) -> None:
 def note_sums(
     node: Node, x: Value, weights: Value, zero_point: int, bias: View | None, multiplier: Multiplier
 ) -> None:
-    """For sums in int32. The first axis of the weights' view is that of the output's channels."""
+    """Notes where TFLM's int32 sums could wrap. The weights' first axis is the output's channels."""
     channels, known = weights.view.shape[0], weights.view.constant
     offsets = 0 if bias is None or bias.constant is None else abs(bias.constant.ravel().astype(float))
     largest = reach(x) * (2**7 + abs(zero_point)) * (weights.view.size // channels) + offsets

@@ -14,7 +14,7 @@ from midge.ops.common.node import Node
 
 
 class FlexOptions:
-    """Only the entries asked for are read, so a damaged map can neither nest nor take long."""
+    """A map whose entries are read on demand, so that a damaged one can neither nest nor take long."""
 
     def __init__(self, node: Node, *places: str) -> None:
         """`places` names the options, in order, of an op for which TFLM reads them by their place."""

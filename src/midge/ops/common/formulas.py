@@ -75,13 +75,13 @@ def require_positive_scales(*values: Value) -> None:
 
 
 def note_int16_zero_points(node: Node, *values: Value) -> None:
-    """For an op that TFLM runs on int16 only if that is symmetric."""
+    """Notes that TFLM refuses the op if any of these is int16 with a zero point other than 0."""
     if any(value.dtype is INT16 and value.zero_point for value in values):
         node.tflm("refuses", "has an int16 zero point other than 0.", "Quantize int16 symmetrically.")
 
 
 def note_fixed_output(node: Node, output: Value, fraction_bits: int, zero_point: int) -> None:
-    """For an op whose result has this scale and zero point, whatever the output's own are."""
+    """Notes if the output lacks this scale and zero point, which TFLM's result has regardless."""
     if not math.isclose(output.scale, 2.0**-fraction_bits, rel_tol=1e-3) or output.zero_point != zero_point:
         node.tflm(
             "wrong",

@@ -41,7 +41,7 @@ def index_input(
 def fixed_integers(
     node: Node, index: int, role: str, count: int | None = None, tflm_types: Collection[DType] = (INT32,)
 ) -> list[int]:
-    """Those that must be known at load. TFLM folds nothing, so it needs them in the file."""
+    """An input's integers, which must be known at load. TFLM folds nothing, so it needs constants."""
     value = index_input(node, index, role, count, tflm_types)
     note_if_computed(node, value)
     return integers(value)

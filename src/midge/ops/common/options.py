@@ -38,7 +38,7 @@ def windowed_output(node: Node, image: Value, window: Window, channels: int) -> 
 
 
 def real_activation(node: Node, output: Value) -> Clamp:
-    """For an output that is not quantized. Even with no activation, an infinity becomes finite."""
+    """The fused activation of an unquantized output. Even with none, an infinity becomes finite."""
     low, high = fused_range(node)
     return Clamp(max(low, output.dtype.min), min(high, output.dtype.max), output.dtype)
 

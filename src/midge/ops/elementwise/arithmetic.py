@@ -120,7 +120,7 @@ def add_n(node: Node) -> Block:
 
 
 def _sum_in_order(output: Value, terms: list[Value], term: Formula, finish: Formula) -> Block:
-    """Some at a time, since a formula is walked by recursion."""
+    """Adds the terms in order, a few to a step, since a formula is walked by recursion."""
     steps: Block = []
     so_far: list[View] = []
     for start in range(0, len(terms), _MOST_TERMS_A_STEP):

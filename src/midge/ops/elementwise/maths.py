@@ -121,7 +121,7 @@ def _refuse_negative(x: Value) -> Block:
 
 
 def _cube(x: Expr) -> Expr:
-    """As in GELU's approximation. In float64, so that it is rounded as good as once."""
+    """x**3 for GELU's approximation. It is worked out in float64, so that it is rounded once."""
     wide = x.to(FLOAT64)
     return (wide * wide * wide).to(FLOAT32)
 
@@ -137,7 +137,7 @@ def power(node: Node) -> Block:
         return apply(output, [a, b], floats.power)
 
     def by_squaring(base: Expr, exponent: Expr) -> Expr:
-        """It wraps."""
+        """An integer power by repeated squaring, which wraps on overflow."""
         result = const(1, INT32)
         for bit in range(31):
             result, base = result * select((exponent & (1 << bit)).equals(0), 1, base), base * base

@@ -86,7 +86,7 @@ def _int16(node: Node, x: Value, output: Value, multipliers: dict[int, int]) -> 
 
 
 def _exponent(scale: float) -> int | None:
-    """Of a power of two, or of what TFLM takes for one."""
+    """log2 of a scale that TFLM takes for a power of two, and otherwise None."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 

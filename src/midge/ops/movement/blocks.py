@@ -54,7 +54,7 @@ def _image(node: Node) -> tuple[Value, int]:
 
 
 def _blocks(space: View, depth: View, size: int) -> tuple[View, View]:
-    """Both, with the same axes."""
+    """Views of the image and of its deep form that have the same axes, so that a copy converts."""
     (batch, rows, columns, _), run = depth.shape, size * space.shape[3]
     by_depth = depth.reshape(batch, rows, columns, size, run).transpose(0, 1, 3, 2, 4)
     return space.reshape(*by_depth.shape), by_depth
@@ -150,7 +150,7 @@ def _offset(
 
 
 def _misfits(space: Shape, batches: Shape, *values: Expr) -> Expr:
-    """From the sizes of a block and then the margins. Each is bounded, so that nothing wraps unseen."""
+    """Whether the block sizes, then the margins, misfit the shapes. Each is bounded, so none wraps."""
     count = len(values) // 3
     sizes, amounts = ([value.to(INT64) for value in part] for part in (values[:count], values[count:]))
     batch, faults = const(space[0], INT64), []

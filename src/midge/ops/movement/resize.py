@@ -21,7 +21,7 @@ _IN_FLOATS = "Keep this op in float32."
 
 @dataclass(frozen=True)
 class _Sampling:
-    """Along one axis."""
+    """Where the outputs lie among the inputs, along one axis."""
 
     inputs: int
     outputs: int
@@ -34,7 +34,7 @@ class _Sampling:
         return self.inputs - ends, self.outputs - ends
 
     def real_places(self) -> Array:
-        """Of each output, or of its centre."""
+        """Where each output, or its centre, lies in the input's coordinates."""
         numerator, denominator = map(np.float32, self.ratio)
         places = places_along(self.outputs).astype(np.float32) + np.float32(self.half_pixel_centers / 2)
         return np.asarray(places * (numerator / denominator))

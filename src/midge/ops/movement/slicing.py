@@ -100,7 +100,7 @@ def _copy(output: Indexed, source: Indexed) -> list[Step]:
 
 
 def _simplified(part: Indexed) -> Indexed:
-    """With its constant indices taken into the view."""
+    """The same elements, with the constant indices folded into the view's offset."""
     offset, indices, strides = part.view.offset, [], []
     for index, stride in zip(part.indices, part.strides, strict=True):
         if index.constant is None:
@@ -128,7 +128,7 @@ class _Span:
         return self._within(begin.to(INT64), is_clamped=not self.is_index)
 
     def count(self, begin: Expr, end: Expr) -> Expr:
-        """Of the elements that it takes."""
+        """How many elements the slice takes along this axis."""
         first = self.first(begin)
         if self.is_index:
             return ((first >= 0) & (first < self.extent)).to(INT32)

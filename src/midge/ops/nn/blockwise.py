@@ -12,7 +12,7 @@ from midge.ops.common.node import Node, Value
 
 @dataclass(frozen=True)
 class BlockScales:
-    """Each has the tensor's axes, but counts blocks along the last."""
+    """A scale for each block. Its arrays have the tensor's axes, but count blocks along the last."""
 
     scales: Array  # float32
     zero_points: Array  # int32

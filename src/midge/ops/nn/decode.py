@@ -122,7 +122,7 @@ def _follow_codes(huffman: Huffman) -> Callable[..., None]:
 
 @contextmanager
 def _elements(b: Builder, output: Pointer, decoded: Array) -> Iterator[tuple[Pointer, Expr]]:
-    """Each element in order, with its channel."""
+    """Loops over the output in order, and gives each element with its channel."""
     outer, channels, inner = map(setting, ("outer", "channels", "inner"), decoded.shape)
     with b.loop("row", outer) as row, b.loop("channel", channels) as channel, b.loop("i", inner) as i:
         yield output + ((row * channels + channel) * inner + i), channel

@@ -91,7 +91,7 @@ def _real(value: Value, name: str) -> Callable[[Expr], Expr]:
 
 
 def _corners(options: FlexOptions, offsets: Value, anchors: Value, output: View, status: View) -> Routine:
-    """From centres and sizes, relative to the anchors, to rows of top, left, bottom and right."""
+    """Decodes centres and sizes, relative to the anchors, to rows of top, left, bottom and right."""
     scales = [setting(f"{name}_scale", options.real(f"{name}_scale"), FLOAT64) for name in "yxhw"]
     real_offset, real_anchor = _real(offsets, "offset"), _real(anchors, "anchor")
     count, stride = setting("count", offsets.shape[1]), setting("stride", offsets.shape[2])

@@ -108,7 +108,7 @@ def _gate_type(x: Value) -> DType:
 
 
 def _share(node: Node, source: Value, rows: View, weights: Value, bias: View | None, steps: Block) -> View:
-    """One of a gate's two dense layers."""
+    """Adds the steps of one of a gate's two dense layers, and returns where its result lies."""
     units, depth = weights.shape
     count = rows.size // depth
     result = View.new("share", _gate_type(source), (count, units))

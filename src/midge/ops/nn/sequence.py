@@ -43,7 +43,7 @@ class Clock:
 
     @contextmanager
     def _each_value(self, b: Builder, sequence: View, now: Pointer) -> Iterator[tuple[Expr, Expr]]:
-        """Its index in the sequence, and in the one time step."""
+        """Loops over one time step, and gives each value's index in the sequence and in that step."""
         runs, run = math.prod(sequence.shape[: self.axis]), setting("run", sequence.strides[self.axis])
         time = b.let("time", now[0].to(INDEX))
         with b.loop("row", setting("rows", runs)) as row, b.loop("i", run) as i:

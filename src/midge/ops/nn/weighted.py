@@ -29,7 +29,7 @@ _MAX_BIAS_SCALE_ERROR = 0.02  # as a share of the output's scale
 
 @dataclass(frozen=True)
 class WeightedLayer:
-    """Its views have the shapes that a Conv takes."""
+    """The operands of a layer with weights, as views of the shapes that a Conv takes."""
 
     x: Value
     weights: Value
@@ -149,7 +149,7 @@ def weighted_sum(
 
 
 def require_symmetric(weights: Value) -> None:
-    """For a hybrid layer, whose zero point LiteRT would ignore."""
+    """Refuses a hybrid layer's weights if they have a zero point, which LiteRT would ignore."""
     if any(weights.quantization.zero_points):
         raise UnsupportedError(
             f"is hybrid, and has a zero point for its {weights}. Quantize it symmetrically."

@@ -18,7 +18,7 @@ from midge.steps import Block, Combine, Fail, Map, Reduce, Step, Switch, View
 def over_axis(
     node: Node, x: Value, step: Callable[[int], Step], types: Collection[DType] = (INT32,)
 ) -> Block:
-    """For an op whose second input is one axis."""
+    """The steps of an op whose second input is one axis, which may be known only at run time."""
     axis, rank = node.input(1, types, "axis"), len(x.shape)
     if axis.view.size != 1:
         raise ModelError(f"needs exactly one number for its {axis}.")
@@ -36,7 +36,7 @@ def over_axis(
 
 
 def over_axes(node: Node, x: Value, step: Callable[[Value, Value, Shape], Step]) -> Block:
-    """For a reduction, whose second input lists axes in any order, perhaps with repeats."""
+    """The steps of a reduction, whose second input lists axes in any order, perhaps with repeats."""
     listed = node.input(1, [INT32], "axes")
     if not x.shape:  # a scalar's axes are never looked at
         return [step(x, node.output((), [x.dtype]), ())]

@@ -77,7 +77,7 @@ def _product(node: Node, x: Value, output: Value, axes: Shape) -> Step:
     kept = tuple(axis for axis in range(len(x.shape)) if axis not in axes)
 
     def position(number: Expr, among: Shape) -> Expr:
-        """In the input, of the element that has this number when counting along some axes only."""
+        """The input's offset of the element that has this number, counting along some axes only."""
         at = const(0, INDEX)
         for axis in reversed(among):
             outer = number / x.shape[axis]

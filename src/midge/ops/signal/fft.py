@@ -33,7 +33,7 @@ class ComplexFft:
 
     @contextmanager
     def rows(self, b: Builder, *arrays: tuple[Pointer, int]) -> Iterator[list[Pointer]]:
-        """Given arrays and the length of their rows, gives each row."""
+        """Loops over the rows of some arrays, each of which is given with the length of its rows."""
         with b.loop("row", self._rows) as row:
             yield [
                 b.point(f"{array.memory.name}_row", array + row * setting("row_length", length))

@@ -48,7 +48,7 @@ def rfft2d(node: Node) -> Block:
 
 
 def _down_the_columns(pairs: View, height: int, steps: Block) -> View:
-    """From [image, row, bin, part] to the same, by way of a buffer in which each column is dense."""
+    """Transforms each column of [image, row, bin, part], by way of a buffer in which it is dense."""
     images, rows, bins, _ = pairs.shape
     fft = ComplexFft(height, images * bins, FLOAT32, direction=-1)
     columns = View.new("columns", FLOAT32, (images, bins, 2 * height))
@@ -72,7 +72,7 @@ def _imaginary(z: Expr) -> Expr:
 
 
 def _magnitude(z: Expr) -> Expr:
-    """By the ratio of the parts, since their squares could overflow or vanish."""
+    """|z|, worked out from the ratio of its parts, since their squares could overflow or vanish."""
     a, b = floats.absolute(_real(z)), floats.absolute(_imaginary(z))
     larger = maximum(a, b)
     ratio = minimum(a, b) / larger

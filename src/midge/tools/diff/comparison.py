@@ -43,7 +43,7 @@ class LayerValues(NamedTuple):
     ideal: Array  # computed in float, with the float model's constants
 
     def errors(self, grid: Grid | None) -> dict[str, Array]:
-        """For each of CAUSES. They add up to the layer's own error."""
+        """The error that each of CAUSES makes. They add up to the layer's own error."""
         held = self.stored.clip(*grid.span) if grid else self.stored
         rest = self.actual - held
         # A whole step, since integer kernels round more than once.
@@ -138,7 +138,7 @@ class Comparison:
         return outputs[0].index if is_row and all(t.size != outputs[0].size for t in inputs) else None
 
     def layer_values(self, run: Run) -> Iterator[tuple[int, LayerValues]]:
-        """By the tensor's index."""
+        """Each layer's values in both models for one run, with the index of its tensor."""
         actuals = self._actuals(run)
         if run.is_first:
             self._ideal.reset()

@@ -18,7 +18,7 @@ def is_rounded(tensor: Tensor) -> bool:
 
 
 def real_values(constant: Tensor) -> Array:
-    """Its values as float32."""
+    """A constant's values as float32, dequantized if need be."""
     quantization = constant.quantization if is_quantized(constant) else None
     if quantization and constant.rank == 1:  # files give a bias the axis of its weights
         quantization = Quantization(quantization.scales, quantization.zero_points)

@@ -129,7 +129,7 @@ def _given_inputs(
     preprocessing: Preprocessing | None,
     keys: Sequence[str],
 ) -> tuple[list[list[ExpectedInput]], Notes]:
-    """One sample serves for every run."""
+    """The inputs that the user says the device had. A lone sample serves for every run."""
 
     samples = _with_sample_axis(data, infos)
 

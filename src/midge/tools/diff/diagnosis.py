@@ -51,7 +51,7 @@ class Diagnosis:
         self._own: dict[tuple[Probe, int], dict[int, Mismatch]] = {}
 
     def first_differing_run(self) -> tuple[int | None, Values]:
-        """With the desktop's tensors in that run, or in the first."""
+        """The first run in which the dump differs, and the desktop's tensors in it."""
         self._probe.reset()
         for run, (dumped, expected) in enumerate(zip(self._dump.runs, self._expected, strict=True)):
             values = self._probe.run(each.values for each in expected)
@@ -114,7 +114,7 @@ class Diagnosis:
         return probe.with_main(replace(probe.main, ops=ops), probe.program.graph.subgraphs)
 
     def _overwritten(self, lost: set[int]) -> tuple[Explanation, ...]:
-        """With whatever is still wrong, once those tensors are left out."""
+        """Blames these tensors on overwriting, and explains whatever is still wrong without them."""
         names = some_of([str(index) for index in sorted(lost)])
         text = (
             f"These tensors were overwritten before they were dumped: {names}. "
@@ -164,7 +164,7 @@ class Diagnosis:
         return explanations
 
     def _differing_values(self) -> int:
-        """From the desktop's, on what the device was given. A run that repeats another adds nothing."""
+        """How many values differ from the desktop's, on the device's inputs. A repeated run adds none."""
         self._probe.reset()
         counts = {}
         for inputs, dumped in zip(self._fed, self._dump.runs, strict=True):

@@ -24,7 +24,7 @@ _MOST_WORK = 2e10  # terms, over all the runs and layers
 
 
 def output_effects(comparison: Comparison, part: OutputPart) -> dict[int, dict[str, float]]:
-    """By the tensor's index and the cause: the sum of the squares by which `part` moves."""
+    """The sum of the squares by which `part` moves, for each tensor and cause of error."""
     rewriter, quantized = comparison.rewriter, comparison.quantized
     effects = {index: dict.fromkeys(CAUSES, 0.0) for index in comparison.tallies}
     lossy = [
@@ -66,7 +66,7 @@ def output_effects(comparison: Comparison, part: OutputPart) -> dict[int, dict[s
 def _errors(
     comparison: Comparison, sample: list[Run], indices: set[int]
 ) -> dict[tuple[int, str], list[Array]]:
-    """For each run. Those that are 0 throughout are left out."""
+    """Each layer's error in each run, by tensor and cause. Those that are always 0 are left out."""
     errors: dict[tuple[int, str], list[Array]] = {}
     for run in sample:
         for index, values in comparison.layer_values(run):

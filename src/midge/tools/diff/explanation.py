@@ -48,7 +48,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Mistake:
-    """One that can be made on the desktop too."""
+    """A mistake in firmware that can be repeated on the desktop."""
 
     cause: str
     claim: str  # a clause, in lower case
@@ -58,7 +58,7 @@ class Mistake:
         return Explanation(self.cause, True, f"{self.claim[0].upper()}{self.claim[1:]}. {self.remedy}")
 
     def possible(self, doubt: str) -> Explanation:
-        """It gives the dump's values, but that proves too little to act on."""
+        """For a mistake that gives the dump's values, where that proves too little to act on."""
         text = f"It may be that {self.claim}. That gives the dump's values, but {doubt}."
         # Another arithmetic matches this dump, whatever the device has.
         advice = self.remedy if self.cause == "arithmetic" else "Dump more tensors or more runs, to tell."

@@ -44,7 +44,7 @@ class Grid:
 
     @classmethod
     def calibrated(cls, dtype: DType, span: Span) -> Grid:
-        """As converters make one: it holds 0 exactly, and 16 bits are symmetric about 0."""
+        """A grid as converters make one: it holds 0 exactly, and 16 bits are symmetric about 0."""
         low, high = min(span.low, 0), max(span.high, 0)
         if dtype is INT16:
             return cls(dtype, max(-low / dtype.max, high / dtype.max, _LEAST_SCALE), 0)

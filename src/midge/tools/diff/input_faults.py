@@ -50,7 +50,7 @@ def faulty_inputs(expected: ExpectedInput) -> Iterator[tuple[Mistake, Array]]:
 
 
 def explain_input(expected: ExpectedInput, dumped: Array) -> Explanation:
-    """For an input that is in the dump, and is not what was meant."""
+    """Why an input in the dump is not the one that was expected."""
     info, wrong = expected.info, dumped != expected.values
     for mistake, values in faulty_inputs(expected):
         if np.array_equal(values, dumped):

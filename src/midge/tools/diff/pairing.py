@@ -100,7 +100,7 @@ class Pairer:
         )
 
     def _weight_error(self, op: Op, other: Op) -> float | None:
-        """Of the largest constants in the same place."""
+        """The relative error between two ops' weights: their largest constants in the same place."""
         pairs = [
             (ours, theirs)
             for ours, theirs in zip(op.inputs, other.inputs, strict=False)

@@ -61,7 +61,7 @@ class Probe:
         return [tensor for tensor in op.inputs if tensor and tensor.index in self.activations]
 
     def with_main(self, main: Subgraph, subgraphs: Sequence[Subgraph], keeps_tensors: bool = True) -> Probe:
-        """Of an edited main subgraph, which calls others by their place in `subgraphs`."""
+        """A probe of an edited main subgraph, which calls others by their place in `subgraphs`."""
         recipe, graph = self.recipe, Graph([*subgraphs, main], source=self.recipe.source)
         custom = {op.kind: op.prepare for op in recipe.ops}
         program = prepare(graph, Arithmetic.named(recipe.arithmetic), custom, len(subgraphs))

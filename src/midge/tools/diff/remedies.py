@@ -62,7 +62,7 @@ def tried_remedies(trials: Trials) -> tuple[Remedy, ...]:
 
 
 def percent(fraction: float) -> str:
-    """To a tenth of a percent or, below that, to one digit."""
+    """A percentage to a tenth or, below that, to one digit."""
     return f"{fraction:.1%}" if fraction >= 0.001 else f"{100 * round(fraction, 6):.1g}%"
 
 
@@ -171,14 +171,14 @@ def _together(ideas: list[_Idea]) -> Iterator[_Idea]:
 
 
 def _quantized_ops(trials: Trials, kinds: Sequence[str]) -> Iterator[tuple[int, Op, Tensor, Grid]]:
-    """Each with its index, its output and that output's grid."""
+    """The quantized ops of these kinds, each with its index, its output and that output's grid."""
     for number, op in enumerate(trials.quantized.main.ops):
         if op.kind in kinds and op.outputs[0].index in trials.tallies and (grid := Grid.of(op.outputs[0])):
             yield number, op, op.outputs[0], grid
 
 
 def _rounded_by_channel(weights: Array, axis: int) -> Array:
-    """To 8 bits, symmetric about 0."""
+    """The weights rounded to 8 bits, with a symmetric scale for each channel."""
     others = tuple(each for each in range(weights.ndim) if each != axis)
     scales = np.abs(weights).max(axis=others, keepdims=True) / INT8.max
     return np.asarray(np.round(weights / np.where(scales > 0, scales, 1)) * scales, np.float32)

@@ -47,7 +47,7 @@ class Rewriter:
         return self.quantized.with_main(main, subgraphs, keeps_tensors)
 
     def unquantized(self, constants: Mapping[Tensor, Array]) -> Change:
-        """With every op in float, and no activation rounded."""
+        """The change that puts every op in float, and rounds no activation."""
         tensors = (tensor for subgraph in self.graph.subgraphs for tensor in subgraph.tensors)
         return Change(self.ops, dict.fromkeys(tensors), constants)
 
@@ -80,7 +80,7 @@ def _has_real_operands(op: Op) -> bool:
 
 
 class _Rewrite:
-    """Of one subgraph. Those that its ops in float call are rewritten too, and appended to `subgraphs`."""
+    """Applies a change to one subgraph. Those that its float ops call are rewritten into `subgraphs`."""
 
     def __init__(self, rewriter: Rewriter, change: Change, old: Subgraph, subgraphs: list[Subgraph]) -> None:
         self._rewriter, self._change, self._subgraphs = rewriter, change, subgraphs

@@ -49,7 +49,7 @@ class Trials:
         return (causes[cause] if cause else sum(causes.values())) / (self._total_effect or 1)
 
     def cause(self, index: int) -> str:
-        """That which moves the output most or, where none moves it, the largest."""
+        """The cause of a layer's error that moves the output most or, where none moves it, the largest."""
         causes = self._effects[index] if self.effect(index) else self.tallies[index].causes
         return max(causes, key=causes.__getitem__)
 
@@ -67,7 +67,7 @@ class Trials:
         return self._error_of(outputs)
 
     def undoing(self, *indices: int) -> Change:
-        """These tensors go unrounded, and their ops work in float with the float model's constants."""
+        """The change that leaves these tensors unrounded, with their ops and constants in float."""
         tensors = [self.quantized.activations[index] for index in indices]
         writers = [op for tensor in tensors for op in self._writers(tensor)]
         ops = {inner for op in writers for inner in self.rewriter.nested_ops(op)}
@@ -110,12 +110,12 @@ class Trials:
         return list({id(group): group for group in groups.values()}.values())
 
     def span(self, *tensors: Tensor) -> Span:
-        """Of their values in float."""
+        """The range of these tensors' values in the float model."""
         spans = [self.tallies[tensor.index].span for tensor in tensors]
         return Span(min(span.low for span in spans), max(span.high for span in spans))
 
     def _writers(self, tensor: Tensor) -> Iterator[Op]:
-        """Its op, and those that only prepare that op's constants."""
+        """The op that writes a tensor, and those that only prepare that op's constants."""
         waiting = [self.writer(tensor.index)]
         while waiting:
             if op := waiting.pop():
@@ -127,6 +127,6 @@ class Trials:
 
 
 def _is_on_grid(tensor: Tensor, grid: Grid | None) -> bool:
-    """Or float, as between a DEQUANTIZE and the QUANTIZE after it. int8 and uint8 may share a grid."""
+    """Whether a tensor has this grid, or is a float between conversions. int8 and uint8 may share one."""
     own = Grid.of(tensor)
     return tensor.dtype.is_float or bool(own and grid and own.span == grid.span and own.scale == grid.scale)

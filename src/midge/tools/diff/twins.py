@@ -80,7 +80,7 @@ def _in_roles(*probes: Probe) -> tuple[Probe, Probe]:
         return (tensor for subgraph in probe.program.graph.subgraphs for tensor in subgraph.tensors)
 
     def rounding(probe: Probe) -> tuple[int, int]:
-        """Its quantized activations, then the bits that its constants have lost."""
+        """How rounded a model is: its quantized activations, then the bits that its constants have lost."""
         rounded = list(filter(is_rounded, tensors(probe)))
         activations = sum(t.data is None and is_quantized(t) for t in rounded)
         return activations, sum(
@@ -100,7 +100,7 @@ def _in_roles(*probes: Probe) -> tuple[Probe, Probe]:
 
 
 def _float_inputs(floats: Probe, quantized: Probe) -> list[Tensor]:
-    """In the order of the quantized model's, which a converter may have changed."""
+    """The float model's inputs, in the order of the quantized one's, which a converter may change."""
     left, paired = list(floats.main.inputs), []
     for tensor in quantized.main.inputs:
         name = quantized.program.graph.public_name(tensor)
@@ -197,7 +197,7 @@ def _misfit_inputs(trials: Trials) -> Iterator[str]:
 
 
 def _overall(errors: Sequence[float | None], trials: Trials) -> str:
-    """It ends on the output, or the part of one, that the sentences after it speak of."""
+    """The summary's opening. It ends on the output, or part, that the next sentences speak of."""
     comparison, part = trials.comparison, trials.part
     if known := [error for error in errors if error is not None]:
         subject = "The output is off by" if len(errors) == 1 else "The outputs are off by up to"

@@ -110,7 +110,7 @@ class Classes:
         return None
 
     def _are_names(self, labels: Sequence[str], are_folders: bool, source: str) -> bool:
-        """For classes without names. Keras and torchvision sort folders as text, which puts 10 before 2."""
+        """Whether labels are names, not numbers. Keras and torchvision sort folders as text: 10 before 2."""
         values = [_decimal(label) for label in sorted(labels)]
         known = [value for value in values if value is not None]
         are_numbers = all(self._numbered(label) is not None for label in labels)
@@ -150,7 +150,7 @@ class Classes:
             self._by_name.setdefault(folded(name), []).append(index)
 
     def _name_in_sorted_order(self, labels: Sequence[str], data: Dataset) -> None:
-        """As Keras and torchvision number folders."""
+        """Numbers the classes in sorted order, as Keras and torchvision number folders."""
         names = sorted(labels)
         if len(names) > self.count:  # some may differ only in letter case
             names = sorted({folded(name): name for name in names}.values(), key=folded)
@@ -179,7 +179,7 @@ class Classes:
 
 
 def folded(label: str) -> str:
-    """The same for every spelling of one label."""
+    """A form of a label that is the same for every spelling of it."""
     if (number := whole_number(label)) is not None:
         return str(number)
     # macOS keeps the accents of a folder's name apart from its letters.
@@ -192,7 +192,7 @@ def whole_number(label: str) -> int | None:
 
 
 def _decimal(label: str) -> float | None:
-    """Also as `np.savetxt` writes it. 1.000 is left out, since it is a thousand in many countries."""
+    """A label's number, also as `np.savetxt` writes it. Not 1.000, which is a thousand in many countries."""
     is_number = re.fullmatch(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+][0-9]{1,3})?", label)
     is_grouped = re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", label)
     return float(label.replace(",", ".")) if is_number and not is_grouped else None

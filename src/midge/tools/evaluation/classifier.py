@@ -60,7 +60,7 @@ def classify(
 def _worst_mistakes(
     data: Dataset, names: list[str], samples: Array, labels: Array, scores: Array, most: int
 ) -> Iterator[Mistake]:
-    """Those where the label's score is furthest below the winner's."""
+    """The mistakes in which the label's score is furthest below the winner's."""
     (wrong,) = np.nonzero(scores.argmax(axis=1) != labels)
     margins = scores[wrong, labels[wrong]] - scores[wrong].max(axis=1)
     for at in wrong[np.argsort(margins, kind="stable")[:most]].tolist():

@@ -19,7 +19,7 @@ _START = re.compile(
 
 @contextmanager
 def predictions_file(path: str | os.PathLike[str] | None, sources: Iterable[object]) -> Iterator[WriteRows]:
-    """Without a path, rows are never even made. `sources` are the files that the command reads."""
+    """Gives a writer of CSV rows, which does nothing without a path. `sources` must not be replaced."""
     if path is None:
         yield lambda rows: None
         return

@@ -57,7 +57,7 @@ def _count(value: int | None) -> str:
 
 
 def _short(value: float) -> str:
-    """To three digits, such as 12.5M."""
+    """A number to three digits, such as 12.5M."""
     value = float(f"{value:.3g}")
     thousands = min(int(math.log10(max(value, 1))) // 3, 4)
     return f"{value / 1000**thousands:g}{' kMGT'[thousands]}".strip()

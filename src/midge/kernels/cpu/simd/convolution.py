@@ -12,7 +12,7 @@ from midge.steps import Conv
 
 
 def dense(step: Conv, target: Target) -> Kernel | None:
-    """Also a 1x1 convolution, which is a dense layer on each pixel."""
+    """A dense layer, or a 1x1 convolution, which is a dense layer on each pixel."""
     return _kernel("dense", step, target.simd) if _is_dense(step) else None
 
 

@@ -70,7 +70,7 @@ class _Chunking:
 
     @property
     def pixels(self) -> int:
-        """In a chunk. They must lie within two registers of input."""
+        """The pixels in a chunk. Their inputs must lie within two registers."""
         columns, inputs = self.layer.window.columns, self.layer.inputs
         within_reach = max(2 * self.size - inputs, 0) // (columns.stride * inputs) + 1
         return max(min(self.size // self.layer.outputs, columns.output, within_reach), 1)
@@ -86,7 +86,7 @@ class _Chunking:
             lines = [list(itertools.product(down, range(columns.size)))]
         elif lone_column:
             lines.append([(y, columns.size - 1) for y in down])
-        # The last of a line is moved back, so that it is full.
+        # The last chunk of a row is moved back, so that it is full.
         starts = (
             (line, min(at, max(len(line) - self.depth, 0)))
             for line in lines
@@ -134,7 +134,7 @@ class _Chunking:
         return weights[:, self.channels].swapaxes(0, 1)
 
     def tile_width(self) -> int:
-        """In chunks. With only one row, it is neighbours along it that can share interleavings."""
+        """The chunks across a tile. With only one row, neighbours along it can share interleavings."""
         rows, columns = self.layer.window
         extent = columns.output // self.pixels if rows.output == 1 else 1
         most = max(_MOST_DOTS_A_TILE // (len(self.bundles) * self.depth), 1)

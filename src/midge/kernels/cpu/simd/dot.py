@@ -48,7 +48,7 @@ class DotProduct:
 
     @property
     def saturates(self) -> bool:
-        """Each pair of products must fit int16."""
+        """Whether the instruction saturates, so that each pair of products must fit int16."""
         return self.operand is UINT8 and not self.simd.byte_operand
 
     def zero(self) -> Expr:
@@ -120,7 +120,7 @@ class SimdConvolution(Convolution):
 
 
 def _centred(weights: Array, zero_point: int) -> Array:
-    """As int8 if they fit, and otherwise as int16."""
+    """The weights less their zero point: as int8 if they fit, and otherwise as int16."""
     least, most = int(weights.min()) - zero_point, int(weights.max()) - zero_point
     for dtype in (INT8, INT16):
         if dtype.min <= least and most <= dtype.max:

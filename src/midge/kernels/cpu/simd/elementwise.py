@@ -21,7 +21,7 @@ _CHEAPER_THAN_A_TABLE = 6  # nodes in the formula
 
 
 def add(step: Map, target: Target) -> Kernel | None:
-    """As an `AffineAdd`. One instruction multiplies a pair of inputs with half of each slope."""
+    """ADD as an `AffineAdd`. One instruction multiplies a pair of inputs with half of each slope."""
     simd = target.simd
     formula = step.formula
     if not isinstance(formula, ScaledSum):

@@ -80,7 +80,7 @@ class Blocking:
 
     @property
     def cost(self) -> float:
-        """Roughly, in cycles."""
+        """The cycles that the layer takes with this blocking, roughly."""
         (rows, columns), (height, width), dot = self.layer.window, self.tile, self.layer.dot
         pixels = height * width
         sums = pixels * self.vectors
@@ -107,7 +107,7 @@ class Blocking:
         return np.where(lanes < self.block, starts + lanes, NOWHERE).reshape(-1, layer.dot.lanes)
 
     def corners(self, row_stride: int) -> list[int]:
-        """Of each pixel's window, from the first one's."""
+        """The offset of each pixel's window in a tile, from that of the first pixel."""
         (rows, columns), inputs = self.layer.window, self.layer.inputs
         return [y * rows.stride * row_stride + x * columns.stride * inputs for y, x in self._pixels]
 

@@ -59,7 +59,7 @@ class InputPacking:
 
     @property
     def _axis(self) -> int:
-        """The one that is cut into bands."""
+        """The axis along which the input is cut into bands."""
         return int(self.layer.window.rows == WindowAxis(1, 1) and not self._is_padded)
 
     @property
@@ -143,13 +143,13 @@ class Band:
 
     @contextmanager
     def rows(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
-        """Gives the same for the first of each row of tiles."""
+        """Like `tiles`, but only the first tile of each row."""
         with self._along(b, "y", 0) as y:
             yield self._at(y, const(0, INDEX))
 
     @contextmanager
     def strips(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr | int]]:
-        """Gives the same for the top of each column of tiles, and its height."""
+        """Like `tiles`, but only the top tile of each column, with the column's height."""
         packing, rows = self._packing, self._packing.layer.window.rows.output
         is_whole = packing._axis == 1 or packing._band == rows
         top, height = (0, rows) if is_whole else (self._start, minimum(rows - self._start, packing._band))

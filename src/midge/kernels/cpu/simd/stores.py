@@ -21,7 +21,7 @@ def store_clamped(
     places: Array,
     clamp: Clamp,
 ) -> None:
-    """From int32 to bytes or int16. `places` is as for `store_lanes`."""
+    """Clamps int32 lanes, and stores them as bytes or int16. `places` is as for `store_lanes`."""
     count = 4 // clamp.dtype.size
     low, high = (repeated("clamp", end, clamp.dtype, count * simd.lanes) for end in (clamp.low, clamp.high))
     for first in range(0, len(vectors), count):

@@ -115,7 +115,7 @@ def _mix_inputs(b: Builder, planes: Pointer, plane_size: int, top: Pointer, stri
 
 
 def _mix_sums(b: Builder, parts: Pointer, size: int, lanes: int) -> None:
-    """In place. Accumulators may wrap on the way, since a third is exact modulo 2**32."""
+    """Winograd's output transform, in place. Sums may wrap on the way: a third is exact modulo 2**32."""
     with b.loop("at", size, step=lanes) as at:
         p = [b.let("part", (parts + (at + plane * size)).load(lanes)) for plane in range(_PLANES)]
         even_at_one, odd_at_one = b.let("even", p[1] + p[2]), b.let("odd", p[1] - p[2])

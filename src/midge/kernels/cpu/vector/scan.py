@@ -8,7 +8,7 @@ from midge.steps import Scan
 
 
 def scan_rows(step: Scan, target: Target) -> Kernel | None:
-    """For sums along the innermost axis. A vector of n lanes is summed in log2(n) shifts and adds."""
+    """Running sums along the innermost axis. A vector of n lanes takes log2(n) shifts and adds."""
     rows, length, inner = step.input.shape
     if inner > 1:
         return None
@@ -49,7 +49,7 @@ def _shifted(value: Expr, distance: int) -> Expr:
 
 
 def scan_columns(step: Scan, target: Target) -> Kernel | None:
-    """For sums along an outer axis. Each lane keeps TFLM's order."""
+    """Running sums along an outer axis, with a column in each lane, which keeps TFLM's order."""
     slabs, length, columns = step.input.shape
     if columns == 1:
         return None

@@ -24,7 +24,7 @@ _UNROLL = 8
 
 
 def dense(step: Conv, target: Target) -> Kernel | None:
-    """For layers with too few pixels for the convolution's microkernel."""
+    """A layer with too few pixels for the convolution's microkernel."""
     return lean_convolution(step, target) if step.output.size < PIXELS * step.output.shape[3] else None
 
 
@@ -74,7 +74,7 @@ def _load_words(dtype: DType) -> list[str]:
 
 
 def _load_elements(dtype: DType) -> list[str]:
-    """The same into r2 and r3, with no unaligned load."""
+    """Assembly that loads four inputs into r2 and r3 one by one, with no unaligned load."""
     load, order = ("ldrsb", (0, 2, 1, 3)) if dtype is INT8 else ("ldrh", (0, 1, 2, 3))
     lines = [f"add.w r0, r0, #{4 * dtype.size}"]
     for pair, indices in (("r2", order[:2]), ("r3", order[2:])):

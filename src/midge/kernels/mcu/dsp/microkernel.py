@@ -17,7 +17,7 @@ _UNROLL = 16
 
 
 def three_pixels(pairs: FilterPairs, records: RequantizeTable | None) -> Subroutine:
-    """With records it stores the outputs of many pairs of filters, and without them the sums of one."""
+    """The microkernel. With `records` it requantizes many pairs of filters, and without, sums one pair."""
     memories = [
         Memory("inputs", INT32),
         Memory("weights", INT32),

@@ -27,14 +27,14 @@ def rows_are_word_aligned(view: View) -> bool:
 
 
 def load_word(pointer: Pointer) -> Expr:
-    """From any alignment. Compilers make one load of this, where the build allows it."""
+    """Loads four bytes at any alignment. Compilers make one load of this, where the build allows it."""
     part = UINT8 if pointer.memory.dtype is INT8 else UINT16
     parts = (pointer[index].to(part).to(UINT32) << part.bits * index for index in range(4 // part.size))
     return reduce(lambda word, part: word | part, parts).to(INT32)
 
 
 def store_word(b: Builder, pointer: Pointer, word: Expr) -> None:
-    """Four bytes, likewise."""
+    """Stores a word's four bytes at any alignment."""
     word = b.let("word", word)
     for index in range(4):
         b.store(pointer + index, (word >> 8 * index).to(INT8))

@@ -26,7 +26,7 @@ _SHIFTS = {"shl": "vshl.i32", "shr": "vshr.s32"}
 
 
 def vector_loop(formula: Formula, types: Sequence[DType]) -> Subroutine:
-    """Its arguments are the output, the inputs, and a count above zero."""
+    """A subroutine that applies a formula. It takes the output, the inputs, and a count above 0."""
     inputs = [variable("x", dtype) for dtype in types]
     result = formula(*inputs)
     if len(types) > 2 or not {*types, result.dtype} <= set(_LOADS):

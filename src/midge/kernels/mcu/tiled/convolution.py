@@ -122,7 +122,7 @@ def gemm_microkernel(height: int, width: int, input_type: DType, weight_type: DT
 
 
 def _thumb_assembly() -> Assembly:
-    """For Cortex-M0, where gcc adds a move to each product. r4-r7 sums, r2 an input, r3 a weight."""
+    """The Cortex-M0 loop, where gcc adds a move to each product. r4-r7 sums, r2 an input, r3 a weight."""
     loop = []
     for turn in range(_UNROLL):
         loop.append(f"ldrb r2, [r0, #{turn}]")

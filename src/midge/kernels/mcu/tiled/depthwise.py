@@ -75,7 +75,7 @@ def depthwise_layer(step: Conv, lanes: int = 1) -> Convolution:
 def scalar_microkernel(
     layer: Convolution, order: Sequence[int], doubles_weights: bool = False
 ) -> DepthwiseMicrokernel:
-    """With `RequantizeTable`: after a group's biases come each channel's other three words."""
+    """The microkernel in plain C. After a group's biases come each channel's requantizing constants."""
     records, lanes = RequantizeTable.of(layer, layer.bias), len(order)
     if records is None:
         raise Declined("its scales or its sums are outside the range of the fused formula")

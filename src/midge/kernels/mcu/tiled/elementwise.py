@@ -20,7 +20,7 @@ _INFINITY, _MAGNITUDE = 0x7F80_0000, 0x7FFF_FFFF
 
 
 def add(step: Map, target: Target) -> Kernel | None:
-    """As an `AffineAdd`, which takes four 32-bit multiplies."""
+    """int8 ADD as an `AffineAdd`, which takes four 32-bit multiplies."""
     if not isinstance(step.formula, ScaledSum):
         return None
     return elementwise(replace(step, formula=affine_formula(step.formula)), "add")
@@ -54,7 +54,7 @@ def lookup(step: Map, target: Target) -> Kernel | None:
 
 
 def results_of(step: Map) -> Array | None:
-    """By the input's bits. None if a table is not worth its flash."""
+    """A table of the step's results, by the input's bits. None if it is not worth its flash."""
     if len(step.inputs) != 1 or step.output.size < _FEWEST_ELEMENTS or step.output.dtype.size > 2:
         return None
     dtype = step.inputs[0].dtype
@@ -68,7 +68,7 @@ def _is_costly(result: Expr) -> bool:
 
 
 def quantize(step: Map, target: Target) -> Kernel | None:
-    """For a core without an FPU: a binary search among the values at which the output steps up."""
+    """QUANTIZE without an FPU: a binary search among the values at which the output steps up."""
     formula = step.formula
     if target.has_fpu or not takes_thresholds(formula):
         return None

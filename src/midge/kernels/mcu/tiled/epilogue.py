@@ -66,7 +66,7 @@ class RequantizeTable:
 
 
 class ScalarEpilogue:
-    """For a kernel that multiplies x + offset and leaves the rest to C."""
+    """The epilogue in plain C, for a microkernel that only sums the products of x + offset."""
 
     def __init__(self, layer: Convolution, offset: int = 0) -> None:
         self._layer, self._biases = layer, layer.folded_bias(offset)

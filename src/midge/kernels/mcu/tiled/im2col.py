@@ -92,7 +92,7 @@ CopyWindow: TypeAlias = Callable[[Expr, ReceptiveField], None]  # copies a windo
 
 
 def im2col_convolution(step: Conv) -> Convolution:
-    """For a kernel that sums in 32 bits and adds the bias afterwards."""
+    """The layer, if a GEMM microkernel can sum it in 32 bits and add the bias afterwards."""
     layer = quantized_convolution(step)
     if layer.groups > 1:
         raise Declined("it has groups")
