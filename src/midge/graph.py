@@ -103,7 +103,7 @@ class Op:
     custom_options: bytes = b""
     version: int = 1
     has_appended_options: bool = False  # as `Tensor.is_appended`
-    intermediates: Sequence[Tensor] = ()  # read, but never written
+    intermediates: Sequence[Tensor] = ()
 
     def input(self, index: int) -> Tensor:
         """An absent one is empty."""
@@ -134,7 +134,10 @@ class Graph:
     subgraphs: list[Subgraph]
     signatures: list[Signature] = field(default_factory=list)
     source: str = "model"  # what error messages call it
-    metadata: dict[str, bytes] = field(default_factory=dict)  # read, but never written
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    description: str = ""
+    archive: bytes = field(default=b"", repr=False)  # the ZIP of labels and the like, behind the model
+    structure_read: int | None = None  # a hash of the ops and tensors that `metadata` was written for
     is_resized: bool = False  # an input has another shape than in the file, so no other shape holds
 
     def public_name(self, tensor: Tensor) -> str:

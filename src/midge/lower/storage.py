@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from midge.arena import Request
 from midge.dtypes import DATA_TYPES, INT2, RESOURCE, UINT4
+from midge.formats.tflite.attachments import OFFLINE_PLAN
 from midge.graph import Graph, Op, Subgraph, Tensor
-from midge.lower.tflm_arena import OFFLINE_PLAN, Lives, offline_offsets
+from midge.lower.tflm_arena import Lives, offline_offsets
 from midge.ops import definition
 from midge.ops.common.findings import CONVERT_WITHOUT_SPARSITY
 from midge.steps import Finding, Origin

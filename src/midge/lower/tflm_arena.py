@@ -12,11 +12,11 @@ import numpy as np
 
 from midge import limits
 from midge.arena import Request, align, first_fit
+from midge.formats.tflite.attachments import OFFLINE_PLAN
 from midge.graph import Graph, Op, Tensor
 from midge.ops import definition
 from midge.ops.common.definition import tensor_record_bytes
 
-OFFLINE_PLAN = "OfflineMemoryAllocation"  # the metadata in which a tool may give each tensor's offset
 _ALIGNMENT = 16
 _CALLS = {"IF": ("then", "else"), "WHILE": ("cond", "body"), "CALL_ONCE": ("init",)}
 

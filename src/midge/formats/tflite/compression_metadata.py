@@ -15,7 +15,7 @@ from midge.errors import ModelError, UnsupportedError
 from midge.formats.tflite.compression import DECODE, describe_tables
 from midge.graph import Op, Subgraph, Tensor
 
-_NAME = "COMPRESSION_METADATA"
+COMPRESSION_METADATA = "COMPRESSION_METADATA"
 _FIRST, _SECOND, _THIRD = 4, 6, 8  # where a flatbuffer table lists its fields
 
 
@@ -27,19 +27,23 @@ class Listed:
 
 def listed_tensors(metadata: Mapping[str, bytes]) -> dict[int, dict[int, Listed]]:
     """By the index of the subgraph, and then of the tensor."""
-    stored = metadata.get(_NAME)
+    stored = metadata.get(COMPRESSION_METADATA)
     if not stored:
         return {}
     root = Table(stored, encode.Get(packer.uoffset, stored, 0))
     if (version := root.GetSlot(_FIRST, 1, Uint32Flags)) > 1:
-        raise UnsupportedError(f"its {_NAME} has version {version}. Compress it again, to version 1.")
+        raise UnsupportedError(
+            f"its {COMPRESSION_METADATA} has version {version}. Compress it again, to version 1."
+        )
     listed: dict[int, dict[int, Listed]] = {}
     entries = (
         (i, entry) for i, graph in enumerate(_tables(root, _SECOND)) for entry in _tables(graph, _FIRST)
     )
     for count, (subgraph, entry) in enumerate(entries):
         if 4 * count > len(stored):  # only lists that overlap could hold so many
-            raise ModelError(f"its {_NAME} lists more than it has room for. The file is damaged.")
+            raise ModelError(
+                f"its {COMPRESSION_METADATA} lists more than it has room for. The file is damaged."
+            )
         listed.setdefault(subgraph, {})[entry.GetSlot(_FIRST, 0, Uint32Flags)] = Listed(
             entry.GetSlot(_SECOND, 0, Uint32Flags), entry.GetSlot(_THIRD, 0, Uint8Flags)
         )

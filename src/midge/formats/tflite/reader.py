@@ -12,7 +12,7 @@ import tflite
 from midge import limits
 from midge.dtypes import BOOL, TENSOR_TYPES, Array, DType, Shape, opaque
 from midge.errors import ModelError, UnsupportedError
-from midge.formats.tflite import c_array, newer, packing, schema
+from midge.formats.tflite import attachments, c_array, newer, packing, schema
 from midge.formats.tflite.compression_metadata import Listed, insert_decodes, listed_tensors
 from midge.formats.tflite.sparsity import Level, Sparsity
 from midge.graph import (
@@ -96,8 +96,11 @@ class _Reader:
         subgraphs = [self._subgraph(table, compressed.get(index, {})) for index, table in enumerate(tables)]
         if not subgraphs:
             raise ModelError("the file has no subgraph, so there is nothing to run. Convert it again.")
-        tables = self._tables(self._model, "SignatureDefs")
-        return Graph(subgraphs, [self._signature(table, subgraphs) for table in tables], source, metadata)
+        signatures = [self._signature(each, subgraphs) for each in self._tables(self._model, "SignatureDefs")]
+        description, archive = self._text(self._model.Description()), attachments.archive_in(self._content)
+        graph = Graph(subgraphs, signatures, source, metadata, description, archive)
+        graph.structure_read = attachments.structure_hash(graph)
+        return graph
 
     def _opcode(self, table: Any) -> tuple[str, int]:
         # Old writers fill in only the one-byte field, and some new ones only the four-byte field.

@@ -7,9 +7,9 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from midge.dtypes import Array, DType, dtype_of
+from midge.dtypes import dtype_of
 from midge.errors import ModelError
-from midge.formats.tflite import newer, packing, schema
+from midge.formats.tflite import attachments, newer, packing, schema
 from midge.graph import Blocks, Graph, Op, Quantization, Signature, Subgraph, Tensor
 
 _BUFFER_ALIGNMENT = 16  # TFLM uses constants where they lie
@@ -17,7 +17,7 @@ _LAST_ONE_BYTE_OPCODE = 127
 
 
 def write_bytes(graph: Graph) -> bytes:
-    return _Writer().model(graph)
+    return attachments.with_archive(_Writer().model(graph), graph.archive)
 
 
 def _missing_block_tensors(subgraph: Subgraph) -> list[Tensor]:
@@ -34,16 +34,23 @@ class _Writer:
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder()
         self._buffers = [self._table("Buffer")]  # buffer 0 stands for "no data"
+        self._stored: dict[bytes, int] = {}  # each buffer's index, by its content
         self._opcodes: dict[tuple[str, int], int] = {}
 
     def model(self, graph: Graph) -> bytes:
         subgraphs = self._tables(self._subgraph(subgraph) for subgraph in graph.subgraphs)
+        metadata = [
+            self._table("Metadata", Name=name, Buffer=self._buffer(stored))
+            for name, stored in attachments.true_metadata(graph).items()
+        ]
         root = self._table(
             "Model",
             Version=schema.VERSION,
             OperatorCodes=self._tables(self._opcode(*key) for key in self._opcodes),
             Subgraphs=subgraphs,
+            Description=graph.description or None,
             Buffers=self._tables(self._buffers),
+            Metadata=self._tables(metadata) if metadata else None,
             SignatureDefs=self._tables(map(self._signature, graph.signatures)),
         )
         self._builder.Finish(root, schema.FILE_IDENTIFIER)
@@ -68,17 +75,28 @@ class _Writer:
             "Tensor",
             Shape=tensor.shape,
             Type=schema.TENSOR_TYPES.numbers[tensor.dtype.name.upper()],
-            Buffer=0 if tensor.data is None else self._buffer(tensor.data, tensor.dtype),
+            Buffer=self._data(tensor),
             Name=tensor.name,
             Quantization=self._blocks(tensor.blocks, holders) if tensor.blocks else quantization,
             IsVariable=tensor.is_variable,
             ShapeSignature=tensor.shape_signature,
         )
 
-    def _buffer(self, data: Array, dtype: DType) -> int:
-        data = packing.pack(data, dtype) if dtype.is_packed else data
-        self._builder.Prep(_BUFFER_ALIGNMENT, data.nbytes)
-        self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(data.tobytes())))
+    def _data(self, tensor: Tensor) -> int:
+        if (data := tensor.data) is None:
+            return 0
+        stored = (
+            packing.pack(tensor.data, tensor.dtype) if tensor.dtype.is_packed else tensor.data
+        ).tobytes()
+        if tensor.is_variable:  # a runtime may write to it
+            return self._buffer(stored)
+        if stored not in self._stored:
+            self._stored[stored] = self._buffer(stored)
+        return self._stored[stored]
+
+    def _buffer(self, stored: bytes) -> int:
+        self._builder.Prep(_BUFFER_ALIGNMENT, len(stored))
+        self._buffers.append(self._table("Buffer", Data=stored))
         return len(self._buffers) - 1
 
     def _quantization(self, quantization: Quantization) -> int:
@@ -114,6 +132,7 @@ class _Writer:
             Outputs=self._indices(op.outputs),
             **{f"{holder}Type": table and tables.numbers[table], holder: self._options(op, table)},
             CustomOptions=np.frombuffer(op.custom_options, np.uint8) if op.custom_options else None,
+            Intermediates=self._indices(op.intermediates) or None,
         )
 
     def _options(self, op: Op, table: str | None) -> int | None:
