@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 from midge import limits
 from midge.errors import ModelError, UnsupportedError
 
-OLDEST_OPSET = 9
 
 
 def load_model(model: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
@@ -27,7 +26,8 @@ def load_model(model: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
         proto = onnx.ModelProto()
     if not proto.graph.output or not proto.opset_import:
         raise ModelError("not an ONNX model, or one that is truncated or damaged. Copy or export it again.")
-    _check_opset(opsets_of(proto).get("", OLDEST_OPSET))
+    _check_opset(opsets_of(proto).get("", 0))
+    _drop_unused(proto)
     _load_weights(proto, None if isinstance(model, bytes) else Path(model).parent.resolve())
     return proto
 
@@ -47,9 +47,30 @@ def subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
         yield from subgraphs(graph.node)
 
 
+def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The nodes that these outputs depend on."""
+    names, kept = set(outputs), []
+    for node in reversed(nodes):
+        if names.intersection(node.output):
+            kept.append(node)
+            names.update(filter(None, node.input))
+            for graph in subgraphs([node]):
+                names.update(name for inner in graph.node for name in inner.input if name)
+                names.update(each.name for each in graph.output)
+    return kept[::-1]
+
+
+def _drop_unused(proto: onnx.ModelProto) -> None:
+    """They need not be supported, and `onnx.reference` would run them unchecked."""
+    for body in (proto.graph, *proto.functions):
+        for graph in reversed([body, *subgraphs(body.node)]):
+            nodes = list(graph.node)
+            kept = set(map(id, needed(nodes, [getattr(each, "name", each) for each in graph.output])))
+            for index in reversed([index for index, node in enumerate(nodes) if id(node) not in kept]):
+                del graph.node[index]
+
+
 def _check_opset(opset: int) -> None:
-    if opset < OLDEST_OPSET:
-        raise UnsupportedError(f"the model has opset {opset}. Export it again with opset 13 or later.")
     if opset > (newest := onnx.defs.onnx_opset_version()):
         raise UnsupportedError(
             f"the model has opset {opset}, and the onnx package knows {newest}. Upgrade that package."

@@ -112,13 +112,11 @@ class Network:
         return self.arranged(x, Layout.dense(shape))
 
     def copied(self, x: Tensor, shape: Shape) -> Tensor:
-        return self.emit("RESHAPE", [x, np.array(shape or [1], np.int32)[: len(shape)]], shape)
+        return self.emit("RESHAPE", [x, shape] if shape else [x], shape)
 
     def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         if (op := self.producers.get(x)) and op.kind == "RESHAPE":
             return self.reshaped(operands_of(op)[0], shape)
-        if not shape:  # TFLM's way to ask for a scalar needs no empty tensor
-            return self.emit("RESHAPE", [x], ())
         return self.copied(x, shape)
 
     def _transposed(self, x: Tensor, layout: Layout) -> Tensor:

@@ -70,8 +70,9 @@ class Node:
     @cached_property
     def output_types(self) -> list[onnx.TypeProto.Tensor]:
         """By ONNX's own inference, which also checks the node against its schema."""
+        axes = self.proto.input[3:] if self.kind == "Pad" else []  # inference fails on them in int32
         settings = {
-            name: onnx.numpy_helper.from_array(value.data)
+            name: onnx.numpy_helper.from_array(value.data.astype(np.int64) if name in axes else value.data)
             for name, value in zip(self.proto.input, self.inputs, strict=True)
             if value and value.is_constant and value.rank <= 1 and value.size <= _MAX_SETTING
         }

@@ -46,7 +46,6 @@ class Reading:
     is_quantized: bool
     notes: tuple[str, ...]  # a sentence for each other change
     source: onnx.ModelProto = field(repr=False)
-    elements: Mapping[str, int] = field(repr=False)  # in the outputs of each kind of node
 
 
 def read_onnx(
@@ -82,7 +81,7 @@ def _read(
     inputs, scope = dict[str, Tensor](), dict[str, Value | None]()
     for each, shape in zip(declared, _input_shapes(net, declared, shapes), strict=True):
         inputs[each.name], scope[each.name] = _input(net, each, shape, each.name in feeding)
-    values = _translate(translator := Translator(net, model), model, scope)
+    values = _translate(Translator(net, model), model, scope)
     net.label = "output"
     outputs = [_output(value, key, key in fed) for key, value in values.items()]
     for tensor in inputs.values():
@@ -98,7 +97,6 @@ def _read(
         any(op.outputs[0].quantization for op in net.ops),
         tuple(dict.fromkeys(net.notes)),
         model,
-        translator.elements,
     )
 
 

@@ -1,7 +1,7 @@
 """Walks ONNX's nodes in order. Functions, branches and loops are written out in place."""
 
 import math
-from collections import ChainMap, Counter, defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +14,7 @@ from midge import limits
 from midge.dtypes import BOOL, FLOAT32, INT32
 from midge.errors import MidgeError, ModelError, UnsupportedError
 from midge.formats.onnx.activations import Recogniser
-from midge.formats.onnx.file import domain_of, opsets_of, subgraphs
+from midge.formats.onnx.file import domain_of, needed, opsets_of, subgraphs
 from midge.formats.onnx.folding import FOLDED, can_fold, fold
 from midge.formats.onnx.network import Network, narrowed
 from midge.formats.onnx.node import Node, numpy_type
@@ -28,6 +28,7 @@ Scope: TypeAlias = MutableMapping[str, Value | None]
 
 _ELEMENTS = {FLOAT32: onnx.TensorProto.FLOAT, INT32: onnx.TensorProto.INT64, BOOL: onnx.TensorProto.BOOL}
 _KNOWN = {*HANDLERS, *EXPANDED, *FOLDED, "If", "Loop"}
+_OLDEST_OPSET = 7  # most ops broadcast in another way before it
 _QUANTIZE_OPSET = 21  # it extends the earlier ones, and ONNX Runtime uses its types before they are official
 
 
@@ -38,7 +39,6 @@ class Translator:
         self._depth = self._visits = 0
         self._expanding: onnx.NodeProto | None = None
         self.refusals: dict[str, dict[str, None]] = defaultdict(dict)  # the nodes' names, by cause
-        self.elements = Counter[str]()  # in the outputs of each kind of node
 
     def graph(self, graph: onnx.GraphProto, scope: Scope, opsets: Mapping[str, int]) -> list[Value | None]:
         if graph.sparse_initializer:
@@ -56,7 +56,7 @@ class Translator:
         limits.NESTING.check(self._depth, f"functions and loops are nested {self._depth} deep")
         self._depth += 1
         self._count(len(nodes) + 1)
-        for proto in _needed(nodes, outputs):
+        for proto in needed(nodes, outputs):
             with _blaming(f"node {_name(proto)!r} ({proto.op_type})"):
                 inputs = [_look_up(scope, name) if name else None for name in proto.input]
                 results = self._node(proto, inputs, scope, opsets)
@@ -98,7 +98,6 @@ class Translator:
     def _typed(self, node: Node) -> list[Value | None]:
         for shape in filter(None, node.shapes):
             check_shape(shape, BOOL, "its output")
-            self.elements[node.kind] += math.prod(shape)
         results = [
             value and replace(value, element=_element(value, declared.elem_type))
             for value, declared in zip(self._translate(node), node.output_types, strict=False)
@@ -108,6 +107,8 @@ class Translator:
         return results
 
     def _translate(self, node: Node) -> Sequence[Value | None]:
+        if not node.schema.domain and node.opsets[""] < _OLDEST_OPSET and node.kind not in ("Identity", "Not"):
+            raise UnsupportedError(f"an opset below {_OLDEST_OPSET}")
         if can_fold(node):
             return fold(node)
         if all(shape and 0 in shape for shape in node.shapes):
@@ -128,6 +129,8 @@ class Translator:
     def _expand(self, node: Node) -> Sequence[Value | None]:
         """An op that ONNX itself defines by simpler ones."""
         schema, outer = node.schema, self._expanding
+        if node.gives(3) and node.setting("qk_matmul_output_mode") == 2:  # TFLM's ADD gives no infinity
+            raise UnsupportedError("masked scores for an output")
         if schema.has_function:
             function = schema.function_body
         else:
@@ -223,18 +226,6 @@ def _blaming(label: str) -> Iterator[None]:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
         raise _Blamed(f"{label} is not valid: {cause}. Check the input shapes, or export again.") from error
-
-
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    names, kept = set(outputs), []
-    for node in reversed(nodes):
-        if names.intersection(node.output):
-            kept.append(node)
-            names.update(filter(None, node.input))
-            for graph in subgraphs([node]):
-                names.update(name for inner in graph.node for name in inner.input if name)
-                names.update(each.name for each in graph.output)
-    return kept[::-1]
 
 
 def _bound(

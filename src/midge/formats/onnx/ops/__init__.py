@@ -24,6 +24,6 @@ HANDLERS: dict[str, Handler] = {kind: handler for family in _FAMILIES for kind, 
 
 # ONNX defines these by other ops, and its definitions are used as they are.
 EXPANDED = frozenset(
-    """Attention Celu CenterCropPad GeGLU Mish RotaryEmbedding Shrink Softsign SwiGLU Swish
+    """Attention CenterCropPad GeGLU RotaryEmbedding Shrink Softsign SwiGLU Swish
     ThresholdedRelu""".split()
 )

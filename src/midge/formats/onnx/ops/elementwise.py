@@ -42,6 +42,14 @@ def direct(node: Node) -> Value:
     return functools.reduce(lambda a, b: a.apply(kind, b), others, x)
 
 
+def compare(node: Node) -> Value:
+    a, b = node[0], node[1]
+    if node.kind == "Equal" and b.is_constant and b.dtype is FLOAT32 and np.isneginf(b.data).all():
+        # This finds what a mask hides. TFLM's ADD has made that the lowest finite number.
+        return a.apply("LESS_EQUAL", np.full(b.shape, FLOAT32.min), dtype=BOOL)
+    return a.apply(_COMPARISONS[node.kind], b, dtype=BOOL)
+
+
 def select(condition: Value, a: Value, b: Value) -> Value:
     if a.dtype is FLOAT32:
         return condition.apply("SELECT_V2", a, b, dtype=FLOAT32)
@@ -156,10 +164,11 @@ def is_infinite(node: Node) -> Value:
 
 OPS: dict[str, Handler] = {
     **dict.fromkeys(_DIRECT, direct),
-    **dict.fromkeys(_COMPARISONS, lambda node: node[0].apply(_COMPARISONS[node.kind], node[1], dtype=BOOL)),
+    **dict.fromkeys(_COMPARISONS, compare),
     "Abs": lambda node: absolute(node[0]),
     "Cast": cast,
     "CastLike": cast,
+    "Celu": lambda node: elu(node[0] * (1 / node.setting("alpha")), 1) * node.setting("alpha"),
     "Clip": clip,
     "Dropout": dropout,
     "Elu": lambda node: elu(node[0], node.setting("alpha")),
@@ -170,6 +179,7 @@ OPS: dict[str, Handler] = {
     "IsNaN": lambda node: node[0].apply("NOT_EQUAL", node[0], dtype=BOOL),
     "LeakyRelu": lambda node: node[0].apply("LEAKY_RELU", alpha=node.setting("alpha")),
     "Mean": lambda node: functools.reduce(Value.__add__, node.operands) * (1 / len(node.operands)),
+    "Mish": lambda node: node[0] * softplus(node[0]).apply("TANH"),
     "Neg": lambda node: node[0].apply("NEG") if node[0].dtype is FLOAT32 else node[0] * -1,
     "PRelu": prelu,
     "Pow": power,

@@ -128,6 +128,9 @@ def _per_tensor(node: Node) -> tuple[float, int]:
         raise UnsupportedError("more than one scale for an activation")
     if not 0 < scales[0] < np.inf:
         raise ValueError(f"its scale is {scales[0]}")
+    symmetric = {"int16": 0, "uint16": 32768}.get(zero_points.dtype.name, zero_points[0])
+    if zero_points[0] != symmetric:  # TFLM has no kernels for them, and LiteRT refuses them
+        raise UnsupportedError("16-bit activations that are not symmetric")
     return float(scales[0]), int(zero_points[0])
 
 
