@@ -92,7 +92,9 @@ def test_a_compressed_model_equals_tflm_under_emulation(engine):
 
 def constant_bytes(model):
     text = generate(prepared(model), target="cortex-m4").files["model_weights.c"]
-    return sum(int(bits) // 8 * int(count) for bits, count in re.findall(r"int(\d+)_t \w+\[(\d+)\]", text))
+    return sum(
+        int(bits) // 8 * int(count) for bits, count in re.findall(r"int(\d+)_t \w+\[(\d+)\][^;]*=", text)
+    )
 
 
 @every_form

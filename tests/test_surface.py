@@ -36,7 +36,8 @@ def test_the_json_has_the_fields_of_the_result(arguments, result, more, tmp_path
 
 
 def test_the_docs_name_only_what_is_public():
-    for name in set(re.findall(r"(?<![\w/.-])midge\.([\w.]*\w)", DOCS)):
+    for_users = DOCS.replace((needs.ROOT / "docs/kernels.md").read_text("utf-8"), "")
+    for name in set(re.findall(r"(?<![\w/.-])midge\.([\w.]*\w)", for_users)):
         first, *rest = name.split(".")
         assert first in (*midge.__all__, "__version__") and reduce(getattr, rest, getattr(midge, first)), name
 

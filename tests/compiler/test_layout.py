@@ -112,7 +112,7 @@ def test_the_proof_rejects_a_lead_that_is_too_short():
     result = compiled(trails_its_input)
     (step,) = (step for step in result.program.body if isinstance(step, Conv))
     with pytest.raises(UnsoundLayout, match=r"op 0 \(CONV_2D\) overwrites"):
-        prove(moved(result, step.output.buffer, 2), result.choices, result.keep)
+        prove(moved(result, step.output.buffer, 2), result.choices, result.options.keep)
 
 
 def test_the_proof_rejects_the_loss_of_a_tensor_that_is_read_later():
@@ -127,7 +127,7 @@ def test_the_proof_rejects_the_loss_of_a_tensor_that_is_read_later():
         result.layout.offsets[result.program.inputs[0].buffer],
     )
     with pytest.raises(UnsoundLayout, match="'input0' has been overwritten"):
-        prove(layout, result.choices, result.keep)
+        prove(layout, result.choices, result.options.keep)
 
 
 def test_the_proof_rejects_a_promise_to_keep_the_input_that_the_layout_breaks():
@@ -144,7 +144,7 @@ def test_a_kernels_scratch_passes_tflms_arena_only_for_speed():
         for goal in ("balanced", "speed")
     )
     assert balanced.layout.scratch_bytes <= 4 * 6 * 64 + 3 * 16 < speed.layout.scratch_bytes
-    assert [choice.name for choice in balanced.choices.values()] == ["dsp.dense"]
+    assert [choice.name for choice in balanced.choices.values()] == ["dsp.lean_convolution"]
 
 
 @pytest.mark.corpus

@@ -48,7 +48,7 @@ def test_a_new_target_gets_its_new_family_first_and_then_the_others(monkeypatch)
     def engine(model, runs):
         export = generate(prepared(model), target=target.name)
         choices = {choice.name: choice for choice in export.compiled.choices.values()}
-        assert set(choices) == {"tiled.convolution", "paired.in_pairs", "scalar.elementwise"}
+        assert set(choices) == {"tiled.lean_convolution", "paired.in_pairs", "scalar.elementwise"}
         assert choices["scalar.elementwise"].declined == {"paired.in_pairs": "it takes an even count"}
         assert not choices["paired.in_pairs"].safe_offsets, "it does not claim to write in order"
         return run_on_host(export, runs)

@@ -12,19 +12,20 @@ from onnx.backend.test.case.node import collect_testcases
 
 import midge
 from midge.formats.onnx import read_onnx
+from midge.formats.onnx.dialects import QLINEAR
 from midge.formats.onnx.ops import EXPANDED, HANDLERS
-from midge.formats.onnx.qlinear import QLINEAR
 from midge.formats.tflite import write_bytes
 from tests.support import needs, oracles
 
 PAGE = needs.ROOT / "docs" / "onnx.md"
 KINDS = sorted({*HANDLERS, *EXPANDED, *QLINEAR})
+WITHOUT_CASES = {*QLINEAR, "Normalizer", "Scaler", "ZipMap"} - {"QLinearConv", "QLinearMatMul"}
 TYPES = ("float32", "float64", "int32", "int64", "bool", "int8", "uint8", "int16")
 _NARROWED = {"int64": "int32", "float64": "float32"}
 # A case feeds every input. But for the first and these, a real model has them as constants.
 _FED = re.compile(r"[AB]|[KVY]|data_0|inputs|Inputs|updates|initial_[ch]|attn_mask|past_.*|target_type")
 _FED_INDICES = ("Gather", "ArrayFeatureExtractor")
-_ONLY_FIRST = {"BatchNormalization", "Conv", "ConvTranspose", "GRU", "LSTM", "Pow", "RNN"}
+_ONLY_FIRST = {"BatchNormalization", "Conv", "ConvTranspose", "GRU", "LSTM", "RNN"}
 
 
 @dataclass

@@ -20,21 +20,22 @@ _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
 
-AVX2 = _x86("avx2", features=_AVX2, simd=_ymm())
+AVX512_VNNI_VBMI = _x86(
+    "avx512vnni", features=(*_VNNI, "avx512vbmi"), simd=_zmm(byte_operand=UINT8, has_byte_permute=True)
+)
+AVX512_VNNI = _x86("avx512vnni", features=_VNNI, simd=_zmm(byte_operand=UINT8))
+AVX_VNNI = _x86("avxvnni", features=(*_AVX2, "avxvnni"), simd=_ymm(byte_operand=UINT8))
 AVX512 = _x86("avx512", features=_AVX512, simd=_zmm())
+AVX2 = _x86("avx2", features=_AVX2, simd=_ymm())
+NEON_DOT = _desktop(
+    "neondot", features=("neon", "dotprod"), simd=NeonDot(16, 32, INT8, has_q31_multiply=True)
+)
+NEON = _desktop("neon", features=("neon",), simd=Neon(16, 32, INT8, has_q31_multiply=True))
+# Every 64-bit desktop CPU has 16-byte vectors, and LLVM makes scalar code of them on any other.
+GENERIC = _desktop("generic", kernel_families=(VECTOR_KERNELS,), simd=Simd(bytes=16, registers=16))
 
 # The best first.
-HOST_TARGETS = (
-    _x86("avx512vnni", features=(*_VNNI, "avx512vbmi"), simd=_zmm(byte_operand=UINT8, has_byte_permute=True)),
-    _x86("avx512vnni", features=_VNNI, simd=_zmm(byte_operand=UINT8)),
-    _x86("avxvnni", features=(*_AVX2, "avxvnni"), simd=_ymm(byte_operand=UINT8)),
-    AVX512,
-    AVX2,
-    _desktop("neondot", features=("neon", "dotprod"), simd=NeonDot(16, 32, INT8, has_q31_multiply=True)),
-    _desktop("neon", features=("neon",), simd=Neon(16, 32, INT8, has_q31_multiply=True)),
-    # Every 64-bit desktop CPU has 16-byte vectors, and LLVM makes scalar code of them on any other.
-    _desktop("generic", kernel_families=(VECTOR_KERNELS,), simd=Simd(bytes=16, registers=16)),
-)
+HOST_TARGETS = (AVX512_VNNI_VBMI, AVX512_VNNI, AVX_VNNI, AVX512, AVX2, NEON_DOT, NEON, GENERIC)
 
 
 @cache

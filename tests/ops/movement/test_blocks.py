@@ -47,17 +47,15 @@ def dilated(b, rng):
 
 
 OPEN_BATCH = Case("SPACE_TO_BATCH_ND-open-batch", dilated, oracles.litert)
-ZERO_POINT = in_types("SPACE_TO_BATCH_ND-padded", padded_batches, ["int8", "uint8"], oracles.litert)
 CASES = [
     in_types("depth", depths, ["float32", "int8"]),
     refused_by_tflm("depth", depths, ["uint8", "int32"]),
     in_types("batch", batches, ["float32", "int8"]),
     refused_by_tflm("batch", batches, ["uint8", "int16"]),
-    in_types("SPACE_TO_BATCH_ND-padded", padded_batches, ["float32"]),
-    ZERO_POINT,
+    in_types("SPACE_TO_BATCH_ND-padded", padded_batches, ["float32", "int8", "uint8"], oracles.litert),
     OPEN_BATCH,
     given(
-        in_types("batch-run-time", run_time_batches, ["float32"]),
+        in_types("batch-run-time", run_time_batches, ["float32"], oracles.litert),
         [[2, 3], [[1, 0], [0, 2]]],
         [[3, 2], [[1, 2], [0, 0]]],
     ),
@@ -70,7 +68,7 @@ def test_equals_its_judge(case, engine):
 
 
 def test_warns_that_tflm_trusts_an_open_batch():
-    (finding,) = midge.load(OPEN_BATCH.model(), engine="reference").findings
+    finding, _ = midge.load(OPEN_BATCH.model(), engine="reference").findings
     assert (finding.op, finding.verdict) == ("SPACE_TO_BATCH_ND", "wrong")
     assert "[4, 7, 3]" in finding.cause
 

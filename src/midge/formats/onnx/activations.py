@@ -6,6 +6,7 @@ form: it is evaluated over the whole range of float32, and compared with each ac
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,21 +20,22 @@ _MAGNITUDES = np.concatenate([np.arange(0, 8, 1 / 16), np.geomspace(1e-30, 3e38,
 _X = np.concatenate([-_MAGNITUDES, _MAGNITUDES])
 _erf = np.vectorize(math.erf)
 
-_PIECES: dict[str, Callable[..., Array]] = {
-    "Add": lambda node, a, b: a + b,
-    "Sub": lambda node, a, b: a - b,
-    "Mul": lambda node, a, b: a * b,
-    "Div": lambda node, a, b: a / b,
-    "Pow": lambda node, a, b: a**b,
-    "Max": lambda node, *terms: np.max(np.broadcast_arrays(*terms), axis=0),
-    "Min": lambda node, *terms: np.min(np.broadcast_arrays(*terms), axis=0),
-    "Neg": lambda node, x: -x,
-    "Erf": lambda node, x: _erf(x),
-    "Tanh": lambda node, x: np.tanh(x),
-    "Relu": lambda node, x: x.clip(min=0),
-    "Clip": lambda node, x, *_: x.clip(node.setting("min", -np.inf), node.setting("max", np.inf)),
-    "HardSigmoid": lambda node, x: (node.setting("alpha") * x + node.setting("beta")).clip(0, 1),
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    "Erf": _erf,
+    "Neg": np.negative,
+    "Relu": partial(np.maximum, 0),
+    "Tanh": np.tanh,
 }
+_BINARY: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}
+_PIECES = {*_UNARY, *_BINARY, "Clip", "HardSigmoid"}
 _ACTIVATIONS: list[tuple[str, dict[str, Any], Array]] = [
     ("RELU", {}, _X.clip(min=0)),
     ("RELU6", {}, _X.clip(0, 6)),
@@ -56,16 +58,16 @@ class Recogniser:
         if not _is_piece(node):
             return None
         chain: list[tuple[Value | None, Node]] = [(None, node)]
-        inputs = set(_variables(node))
+        inputs, longest = set(_variables(node)), None
         while len(chain) <= _MAX_PIECES:
-            if len(inputs) == 1 and (found := _match(*inputs, chain)):
-                return found.reshape(*node.shape)
+            if len(inputs) == 1 and (found := _match(x := next(iter(inputs)), chain)):
+                longest = partial(x.apply, found[0], **found[1])
             if not (known := inputs & self._pieces.keys()):
                 break
             latest = max(known, key=lambda value: self._pieces[value][0])
             chain.insert(0, (latest, piece := self._pieces[latest][1]))
             inputs = inputs - {latest} | set(_variables(piece))
-        return None
+        return longest().reshape(*node.shape) if longest else None
 
 
 def _is_piece(node: Node) -> bool:
@@ -82,15 +84,23 @@ def _variables(node: Node) -> list[Value]:
     return [value for value in node.operands if not value.is_constant]
 
 
-def _match(x: Value, chain: list[tuple[Value | None, Node]]) -> Value | None:
+def _evaluated(node: Node, terms: list[Array]) -> Array:
+    if node.kind == "Clip":
+        return terms[0].clip(node.setting("min", -np.inf), node.setting("max", np.inf))
+    if node.kind == "HardSigmoid":
+        return (terms[0] * float(node.setting("alpha")) + float(node.setting("beta"))).clip(0, 1)
+    return _UNARY[node.kind](terms[0]) if node.kind in _UNARY else reduce(_BINARY[node.kind], terms)
+
+
+def _match(x: Value, chain: list[tuple[Value | None, Node]]) -> tuple[str, dict[str, Any]] | None:
     curves: dict[Value | None, Array] = {x: _X}
     for output, node in chain:
         terms = [
             each.data.astype(float).ravel() if each.is_constant else curves[each] for each in node.operands
         ]
-        curves[output] = _PIECES[node.kind](node, *terms)
+        curves[output] = _evaluated(node, terms)
     for kind, options, curve in _ACTIVATIONS:
         # Constants were rounded to float32. Near 0 there is no slack, so that max(x, epsilon) is no RELU.
         if (abs(curves[None] - curve) <= 2e-6 * (abs(curve) + abs(_X).clip(max=1))).all():
-            return x.apply(kind, **options)
+            return kind, options
     return None

@@ -12,7 +12,6 @@ from midge import limits
 from midge.errors import ModelError, UnsupportedError
 
 
-
 def load_model(model: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
     try:
         size = len(model) if isinstance(model, bytes) else Path(model).stat().st_size
@@ -68,6 +67,11 @@ def _drop_unused(proto: onnx.ModelProto) -> None:
             kept = set(map(id, needed(nodes, [getattr(each, "name", each) for each in graph.output])))
             for index in reversed([index for index, node in enumerate(nodes) if id(node) not in kept]):
                 del graph.node[index]
+    nodes = [node for graph in (proto.graph, *subgraphs(proto.graph.node)) for node in graph.node]
+    used = {name for node in nodes for name in node.input} | {each.name for each in proto.graph.output}
+    for node in proto.graph.node:
+        if node.op_type == "MaxPool" and used.isdisjoint(node.output[1:]):
+            del node.output[1:]  # indices, which PyTorch may ask for and then ignore
 
 
 def _check_opset(opset: int) -> None:

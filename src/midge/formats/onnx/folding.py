@@ -6,18 +6,18 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from midge.dtypes import INT64
-from midge.formats.onnx.node import Node
+from midge.formats.onnx.node import Node, kinds
 from midge.formats.onnx.value import Value
 from midge.graph import check_shape
 
 # Each takes time in step with the size of its inputs and outputs. Other ops on constants stay in the model.
-FOLDED = frozenset(
-    """Abs Add And ArgMax ArgMin Cast Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Exp Expand
-    EyeLike Floor Gather GatherElements GatherND Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual
-    Log Max Min Mod Mul Neg NonZero Not OneHot Or Pad Pow QuantizeLinear Range Reciprocal ReduceL2 ReduceMax
+FOLDED = kinds("""
+    Abs Add And ArgMax ArgMin Cast Ceil Clip Concat Constant ConstantOfShape Cos CumSum Div Equal Exp Expand
+    EyeLike Floor Gather GatherElements GatherND Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Max
+    Min Mod Mul Neg NonZero Not OneHot Or Pad Pow QuantizeLinear Range Reciprocal ReduceL2 ReduceMax
     ReduceMean ReduceMin ReduceProd ReduceSum Relu Round ScatterElements ScatterND Sigmoid Sign Sin Slice
-    Softmax Split Sqrt Sub Sum Tan Tanh Tile Trilu Where Xor""".split()
-)
+    Softmax Split Sqrt Sub Sum Tan Tanh Tile Trilu Where Xor
+""")
 _LOOPED = {"GatherND", "ScatterElements", "ScatterND"}  # in Python, so an element costs far more
 _LOOP_COST = 64
 

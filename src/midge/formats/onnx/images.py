@@ -2,18 +2,18 @@
 
 import onnx
 
-_ON_IMAGES = frozenset(
-    """AveragePool Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool LRN MaxPool
-    SpaceToDepth""".split()
-)
+from midge.formats.onnx.node import kinds
+
+# Global pools are no sign: tf2onnx uses them for any mean over the last axes.
+_ON_IMAGES = kinds("AveragePool Conv ConvTranspose DepthToSpace LRN MaxPool SpaceToDepth")
 # The axes of their first output mean what those of their first input do.
-_KEEP_AXES = _ON_IMAGES | frozenset(
-    """Abs BatchNormalization Cast CastLike Celu Clip DequantizeLinear Dropout Elu Erf Exp Expand Gelu
-    GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization LeakyRelu Log LogSoftmax
-    LpNormalization Mish Neg PRelu Pad Pow QuantizeLinear Reciprocal Relu Resize Selu Sigmoid Slice Softmax
-    Softplus Softsign Split Sqrt Swish Tanh Tile Upsample""".split()
-)
-_JOIN = frozenset("Add Concat Div Max Mean Min Mul Sub Sum Where".split())
+_KEEP_AXES = _ON_IMAGES | kinds("""
+    Abs BatchNormalization Cast CastLike Celu Clip DequantizeLinear Dropout Elu Erf Exp Expand Gelu
+    GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization
+    LeakyRelu Log LogSoftmax LpNormalization Mish Neg PRelu Pad Pow QuantizeLinear Reciprocal Relu Resize
+    Selu Sigmoid Slice Softmax Softplus Softsign Split Sqrt Swish Tanh Tile Upsample
+""")
+_JOIN = kinds("Add Concat Div Max Mean Min Mul Sub Sum Where")
 
 
 def image_names(graph: onnx.GraphProto) -> tuple[set[str], set[str]]:

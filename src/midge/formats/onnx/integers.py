@@ -12,6 +12,7 @@ import numpy as np
 from midge.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Array, DType
 from midge.formats.onnx.fusion import CHANNEL_AXES
 from midge.formats.onnx.network import Network, operands_of
+from midge.formats.onnx.node import kinds
 from midge.graph import Op, Quantization, Tensor
 
 
@@ -28,22 +29,20 @@ class Grid(NamedTuple):
 
 
 # These only pick among their input's values, or zero, so their output has its grid.
-_PICKING = frozenset(
-    """BROADCAST_TO GATHER MAX_POOL_2D MIRROR_PAD PAD REDUCE_MAX REDUCE_MIN RELU RESHAPE
-    RESIZE_NEAREST_NEIGHBOR SLICE SPLIT_V STRIDED_SLICE TRANSPOSE UNPACK""".split()
-)
+_PICKING = kinds("""
+    BROADCAST_TO GATHER MAX_POOL_2D MIRROR_PAD PAD REDUCE_MAX REDUCE_MIN RELU RESHAPE
+    RESIZE_NEAREST_NEIGHBOR SLICE SPLIT_V STRIDED_SLICE TRANSPOSE UNPACK
+""")
 # These pick among several inputs, which must first be put on the output's grid.
-_JOINING = frozenset({"CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PADV2", "RELU6"})
-_AVERAGING = frozenset({"AVERAGE_POOL_2D", "RESIZE_BILINEAR"})  # TFLM cannot rescale in these
-_RESCALING = frozenset(
-    {"ADD", "BATCH_MATMUL", "HARD_SWISH", "LEAKY_RELU", "MEAN", "MUL", "PRELU", "SUB", "SUM"}
-)
+_JOINING = kinds("PADV2 MAXIMUM CONCATENATION MINIMUM PACK RELU6")
+_AVERAGING = kinds("RESIZE_BILINEAR AVERAGE_POOL_2D")  # TFLM cannot rescale in these
+_RESCALING = kinds("MEAN MUL SUB PRELU ADD SUM HARD_SWISH LEAKY_RELU BATCH_MATMUL")
 _FIXED = {
     "LOGISTIC": Grid(INT8, 1 / 256, -128),
     "SOFTMAX": Grid(INT8, 1 / 256, -128),
     "TANH": Grid(INT8, 1 / 128, 0),
 }
-_INT8_ONLY = {*_FIXED, *"GATHER HARD_SWISH MIRROR_PAD PRELU REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR".split()}
+_INT8_ONLY = kinds("GATHER HARD_SWISH MIRROR_PAD PRELU REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR") | set(_FIXED)
 _MAX_SOFTMAX_ROW = 511  # TFLM aborts on more logits, if they are equal
 
 
@@ -51,7 +50,7 @@ def use_integers(net: Network, outputs: Sequence[Tensor]) -> list[Tensor]:
     """Returns the tensors that now are the outputs."""
     if not any(op.kind == "QUANTIZE" for op in net.ops):
         return list(outputs)
-    rewriter = _Rewriter(net, _wanted_grids(net, outputs))
+    rewriter = _Rewriter(net, net.readers(outputs))
     ops, net.ops = net.ops, []
     for op in ops:
         rewriter.rewrite(op)
@@ -59,14 +58,14 @@ def use_integers(net: Network, outputs: Sequence[Tensor]) -> list[Tensor]:
     net.prune(outputs)
     floats = Counter(op.kind for op in net.ops if op.outputs[0].dtype is FLOAT32 and op.kind != "DEQUANTIZE")
     if floats:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in floats.most_common())
-        net.notes.append(f"These ops stay in float32, for want of a scale or of an integer kernel: {kinds}.")
+        listed = ", ".join(f"{count} {kind}" for kind, count in floats.most_common())
+        net.notes.append(f"These ops stay in float32, for want of a scale or of an integer kernel: {listed}.")
     return outputs
 
 
-def _wanted_grids(net: Network, outputs: Sequence[Tensor]) -> dict[Tensor, Grid | None]:
+def _wanted_grids(net: Network, readers: dict[Tensor, list[Op]]) -> dict[Tensor, Grid | None]:
     """For each float tensor, the grid that all its readers will round it to."""
-    readers, wanted = net.readers(outputs), dict[Tensor, Grid | None]()
+    wanted: dict[Tensor, Grid | None] = {}
 
     def wish(reader: Op) -> Grid | None:
         if reader.kind == "QUANTIZE":
@@ -82,8 +81,8 @@ def _wanted_grids(net: Network, outputs: Sequence[Tensor]) -> dict[Tensor, Grid 
 
 
 class _Rewriter:
-    def __init__(self, net: Network, wanted: dict[Tensor, Grid | None]) -> None:
-        self._net, self._wanted = net, wanted
+    def __init__(self, net: Network, readers: dict[Tensor, list[Op]]) -> None:
+        self._net, self._readers, self._wanted = net, readers, _wanted_grids(net, readers)
         self._codes: dict[Tensor, Tensor] = {}  # the integers that a float tensor was dequantized from
         self.same: dict[Tensor, Tensor] = {}  # what stands for the output of a QUANTIZE that was dropped
 
@@ -101,9 +100,11 @@ class _Rewriter:
 
     def _in_integers(self, op: Op, inputs: list[Tensor]) -> bool:
         variables = [tensor for tensor in inputs if tensor.dtype is FLOAT32 and tensor.data is None]
-        if not variables or not all(tensor in self._codes for tensor in variables):
+        if op.kind == "GATHER" and inputs[0] in self._net.steps and np.ptp(self._net.steps[inputs[0]]) == 0:
+            variables = inputs[:1]  # a quantized table of embeddings
+        elif not variables or not all(tensor in self._codes for tensor in variables):
             return False
-        given = [_grid(self._codes[tensor]) for tensor in variables]
+        given = [self._own_grid(tensor, INT8) for tensor in variables]
         grid = self._output_grid(op, given[0])
         if grid is None or any(each.dtype is not grid.dtype for each in given):
             return False
@@ -132,6 +133,8 @@ class _Rewriter:
 
     def _output_grid(self, op: Op, given: Grid) -> Grid | None:
         wanted = self._wanted.get(op.outputs[0])
+        if not wanted and op.kind in {*_AVERAGING, "MEAN"} and self._feeds_a_layer(op.outputs[0]):
+            return given  # PyTorch's training leaves the scale out here, and means the input's
         if op.kind in _PICKING or (wanted and op.kind in _AVERAGING):
             return given
         if not wanted and (factor := _factor(op)) and "fused_activation_function" not in op.options:
@@ -141,6 +144,15 @@ class _Rewriter:
         if op.kind in _FIXED:
             return wanted and _FIXED[op.kind]
         return wanted if op.kind in _JOINING | _RESCALING or op.kind in CHANNEL_AXES else None
+
+    def _feeds_a_layer(self, tensor: Tensor) -> bool:
+        """Whether a layer that could run in integers reads it, as it is or reshaped."""
+        return any(
+            self._feeds_a_layer(op.outputs[0])
+            if op.kind == "RESHAPE"
+            else op.kind in CHANNEL_AXES and op.inputs[1] in self._net.steps and self._wanted[op.outputs[0]]
+            for op in self._readers[tensor]
+        )
 
     def _own_grid(self, tensor: Tensor, dtype: DType) -> Grid:
         """A constant keeps the file's scale if it has one, and else gets the finest that holds it."""
@@ -182,12 +194,15 @@ class _Rewriter:
             scales = np.where(fits, scales, abs(weights.data).max(others, keepdims=True) / 127)
         listed = scales.ravel()[: 1 if scales.min() == scales.max() else None]
         bias_type, bias_scales = INT32 if given.dtype is INT8 else INT64, listed * given.scale
+        if not all(0 < scale < np.inf for scale in Quantization([*listed, *bias_scales]).scales):
+            raise ValueError(f"the weights {weights.name!r} have a scale out of range")
         return (
             self._constant(weights.data / scales, INT8, Quantization(listed, 0, axis)),
             self._constant(bias.data / bias_scales, bias_type, Quantization(bias_scales)),
         )
 
     def _constant(self, values: Array, dtype: DType, quantization: Quantization) -> Tensor:
+        self._net.spend(np.size(values) * dtype.size)
         tensor = self._net.tensor(np.shape(values), dtype, quantization)
         tensor.data = np.asarray(np.round(values).clip(dtype.min, dtype.max), dtype.numpy)
         return tensor

@@ -75,7 +75,7 @@ class Layout:
         return Layout.of(permuted(self.shape, order), (run for axis in order for run in axes[axis]))
 
     def order_in(self, stored: Shape) -> list[int]:
-        """The axes from outermost to innermost, in a tensor of shape `stored`, or as near to that as can be."""
+        """The axes from outermost to innermost, in a tensor of shape `stored`, or as near as can be."""
         axes = self.by_axis()
         if axes is None or 0 in self.shape:
             return list(range(len(self.shape)))

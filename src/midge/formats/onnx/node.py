@@ -103,5 +103,9 @@ class Node:
 Handler: TypeAlias = Callable[[Node], Value | Sequence[Value]]
 
 
+def kinds(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
 def numpy_type(element: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))

@@ -11,6 +11,7 @@ import onnx
 from midge import limits
 from midge.dtypes import FLOAT32, INT32, TENSOR_TYPES, Shape
 from midge.errors import InputError, MidgeError, ModelError, UnsupportedError
+from midge.formats.onnx.dialects import standardise
 from midge.formats.onnx.file import load_model, opsets_of
 from midge.formats.onnx.fusion import fuse
 from midge.formats.onnx.images import image_names
@@ -19,7 +20,6 @@ from midge.formats.onnx.layout import channels_last, permuted
 from midge.formats.onnx.network import Network, narrowed, operands_of
 from midge.formats.onnx.node import numpy_type
 from midge.formats.onnx.ops import quantized
-from midge.formats.onnx.qlinear import expand_qlinear
 from midge.formats.onnx.translator import Scope, Translator
 from midge.formats.onnx.value import Value
 from midge.graph import Graph, Quantization, Signature, Subgraph, Tensor
@@ -70,7 +70,7 @@ def read_onnx(
 def _read(
     model: onnx.ModelProto, name: str, shapes: Mapping[str, Sequence[int]], keep_layout: bool
 ) -> Reading:
-    expand_qlinear(model)
+    standardise(model)
     net, graph = Network(), model.graph
     weights = {tensor.name for tensor in graph.initializer}
     declared = [each for each in graph.input if each.name not in weights]
@@ -126,7 +126,8 @@ def _input_shape(net: Network, declared: onnx.ValueInfoProto, given: Shape | Non
     if not declared.type.HasField("tensor_type"):
         raise UnsupportedError(f"{label} is not a tensor. Export the model with tensors for inputs.")
     fixed = [max(dim.dim_value, 0) for dim in tensor.shape.dim]
-    pattern = f"[{', '.join(str(n or dim.dim_param or '?') for n, dim in zip(fixed, tensor.shape.dim, strict=True))}]"
+    extents = (n or dim.dim_param or "?" for n, dim in zip(fixed, tensor.shape.dim, strict=True))
+    pattern = f"[{', '.join(map(str, extents))}]"
     if given is not None:
         fits = len(given) == len(fixed) and all(n in (0, m) for n, m in zip(fixed, given, strict=True))
         if tensor.HasField("shape") and not fits:
@@ -157,6 +158,8 @@ def _input(net: Network, declared: onnx.ValueInfoProto, shape: Shape, is_image: 
 
 
 def _output(value: Value, name: str, is_image: bool) -> Tensor:
+    if value.parts:
+        raise UnsupportedError(f"output {name!r} is a sequence. Export the model with tensors for outputs.")
     if value.size == 0:
         raise UnsupportedError(f"output {name!r} is empty, which TFLM refuses. Export the model without it.")
     tensor = value.laid(_order(value.rank, is_image))
@@ -199,6 +202,7 @@ def _finish(net: Network, inputs: dict[str, Tensor], outputs: dict[str, Tensor],
         outputs[name].name = name
         taken.add(outputs[name])
     net.prune(list(outputs.values()))
+    _share_weights(net)
     used = (tensor for op in net.ops for tensor in (*operands_of(op), *op.outputs))
     tensors = list(dict.fromkeys([*inputs.values(), *used]))
     limits.TENSORS.check(len(tensors), f"the model becomes {len(tensors):,} tensors")
@@ -214,3 +218,17 @@ def _finish(net: Network, inputs: dict[str, Tensor], outputs: dict[str, Tensor],
             tensor.data = np.array(tensor.data, tensor.dtype.numpy, order="C")
     main = Subgraph("main", tensors, net.ops, list(inputs.values()), list(outputs.values()))
     return Graph([main], [Signature("serving_default", 0, inputs, outputs)], source)
+
+
+def _share_weights(net: Network) -> None:
+    """Each turn of an unrolled loop has made its own copy."""
+    firsts: dict[object, Tensor] = {}
+    shared = {
+        tensor: firsts.setdefault(
+            (tensor.shape, tensor.data.dtype, tensor.quantization, tensor.data.tobytes()), tensor
+        )
+        for tensor in dict.fromkeys(tensor for op in net.ops for tensor in operands_of(op))
+        if tensor.data is not None and tensor.rank > 1
+    }
+    for op in net.ops:
+        op.inputs = [shared.get(tensor, tensor) for tensor in operands_of(op)]

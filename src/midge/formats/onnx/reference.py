@@ -1,7 +1,7 @@
 """Runs the ONNX source itself, with `onnx.reference`, for a conversion to be compared with.
 
-That package's pools and transposed convolution loop in Python, and are wrong for `ceil_mode` and for groups.
-They are replaced here, by code that shares nothing with the conversion.
+A few of that package's ops are replaced here, by code that shares nothing with the conversion. They are wrong
+for pools with `ceil_mode`, grouped transposed convolutions, batch norm before opset 14 and a loop's outputs.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_dequantize_linear, op_quantize_linear
+from onnx.reference.ops import op_dequantize_linear, op_loop, op_quantize_linear
 
 from midge.dtypes import Array
 from midge.errors import InputError, UnsupportedError
@@ -41,12 +41,14 @@ def run_source(reading: Reading, inputs: Mapping[str, Array], seconds: float = 3
         feeds[tensor.name] = np.moveaxis(values, -1, 1) if is_moved else values
     try:
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(model, new_ops=_REPLACEMENTS).run(None, feeds)
+            results: Any = ReferenceEvaluator(model, new_ops=_REPLACEMENTS).run(None, feeds)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise UnsupportedError(f"{source}: onnx.reference cannot run it: {cause}") from error
     return {
-        each.name: np.moveaxis(result, 1, -1) if each.name in reading.channels_last_outputs else np.asarray(result)
+        each.name: np.moveaxis(result, 1, -1)
+        if each.name in reading.channels_last_outputs
+        else np.asarray(result)
         for each, result in zip(model.graph.output, results, strict=True)
     }
 
@@ -114,8 +116,28 @@ class _ConvTranspose(OpRun):
         for tap, index in _taps(weights.shape[2:], extents, strides, dilations):
             filters = weights[..., *tap].reshape(groups, -1, weights.shape[1]).swapaxes(1, 2)
             result[index] += (filters @ images).reshape(len(x), -1, *extents)
-        result = result[..., *map(slice, before, before + sizes)]
+        result = result[(slice(None), slice(None), *map(slice, before, before + sizes))]
         return (result if bias is None else result + bias.reshape(-1, *[1] * len(extents)),)
+
+
+class _BatchNormalization(OpRun):
+    def _run(self, x: Array, *statistics: Array, epsilon: float = 0, **_: Any) -> tuple[Array]:
+        scale, bias, mean, variance = (each.reshape(-1, *[1] * (x.ndim - 2)) for each in statistics)
+        return (((x - mean) / np.sqrt(variance + epsilon) * scale + bias).astype(x.dtype),)
+
+
+class _Loop(op_loop.Loop):
+    body: Any
+
+    def _run(self, *operands: Any, context: Any = None, **_: Any) -> tuple[Array, ...]:
+        most, goes_on, *carried = operands
+        goes_on, turns = np.array(True) if goes_on is None else goes_on, list[list[Array]]()
+        while goes_on and (most is None or len(turns) < most):
+            inputs = dict(zip(self.body.input_names, (np.array(len(turns)), goes_on, *carried), strict=True))
+            goes_on, *results = self.body.run(None, context | inputs)
+            carried = results[: len(carried)]
+            turns.append(results[len(carried) :])
+        return (*carried, *map(np.stack, zip(*turns, strict=True)))
 
 
 class _ZipMap(OpRun):
@@ -131,10 +153,12 @@ _REPLACEMENTS: list[type[OpRun]] = [
     type(name, (base,), {})
     for name, base in {
         "AveragePool": _Pool,
+        "BatchNormalization": _BatchNormalization,
+        "Loop": _Loop,
         "ConvTranspose": _ConvTranspose,
-        "DequantizeLinear": op_dequantize_linear.DequantizeLinear_21,
+        "DequantizeLinear": op_dequantize_linear.DequantizeLinear_25,
         "MaxPool": _Pool,
-        "QuantizeLinear": op_quantize_linear.QuantizeLinear_21,
+        "QuantizeLinear": op_quantize_linear.QuantizeLinear_25,
         "ZipMap": _ZipMap,
     }.items()
 ]

@@ -19,7 +19,7 @@ from midge.formats.onnx.folding import FOLDED, can_fold, fold
 from midge.formats.onnx.network import Network, narrowed
 from midge.formats.onnx.node import Node, numpy_type
 from midge.formats.onnx.ops import EXPANDED, HANDLERS, quantized
-from midge.formats.onnx.ops.movement import stack
+from midge.formats.onnx.ops.movement import split_to_sequence, stack
 from midge.formats.onnx.value import Value
 from midge.graph import check_shape
 
@@ -27,7 +27,8 @@ from midge.graph import check_shape
 Scope: TypeAlias = MutableMapping[str, Value | None]
 
 _ELEMENTS = {FLOAT32: onnx.TensorProto.FLOAT, INT32: onnx.TensorProto.INT64, BOOL: onnx.TensorProto.BOOL}
-_KNOWN = {*HANDLERS, *EXPANDED, *FOLDED, "If", "Loop"}
+_UNTYPED = ("If", "Loop", "SplitToSequence", "SequenceAt")  # ONNX's inference needs more than tensors
+_KNOWN = {*HANDLERS, *EXPANDED, *FOLDED, *_UNTYPED}
 _OLDEST_OPSET = 7  # most ops broadcast in another way before it
 _QUANTIZE_OPSET = 21  # it extends the earlier ones, and ONNX Runtime uses its types before they are official
 
@@ -75,7 +76,7 @@ class Translator:
     ) -> Sequence[Value | None]:
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             given = {each.name: each for each in (*function.attribute_proto, *proto.attribute)}
-            return self._call(function, given, inputs, opsets)
+            return self._call(function, proto, given, inputs, opsets)
         domain = domain_of(proto)
         if proto.op_type in ("QuantizeLinear", "DequantizeLinear"):
             opsets = {**opsets, "": max(opsets.get("", 0), _QUANTIZE_OPSET)}
@@ -88,12 +89,19 @@ class Translator:
         if self._expanding is None:
             self._net.label = _name(proto)
         try:
-            if node.kind in ("If", "Loop"):
-                return self._branch(node, scope) if node.kind == "If" else self._loop(node, scope)
+            match node.kind:
+                case "If":
+                    return self._branch(node, scope)
+                case "Loop":
+                    return self._loop(node, scope)
+                case "SplitToSequence":
+                    return split_to_sequence(node)
+                case "SequenceAt":
+                    return [node[0].parts[node.setting("position")]]
             return self._typed(node) if node.kind in _KNOWN else self._refuse(proto)
         except UnsupportedError as error:
             self._refuse(proto, str(error))
-            return [] if node.kind in ("If", "Loop") else self._stand_ins(node)
+            return [] if node.kind in _UNTYPED else self._stand_ins(node)
 
     def _typed(self, node: Node) -> list[Value | None]:
         for shape in filter(None, node.shapes):
@@ -107,7 +115,11 @@ class Translator:
         return results
 
     def _translate(self, node: Node) -> Sequence[Value | None]:
-        if not node.schema.domain and node.opsets[""] < _OLDEST_OPSET and node.kind not in ("Identity", "Not"):
+        if (
+            not node.schema.domain
+            and node.opsets[""] < _OLDEST_OPSET
+            and node.kind not in ("Identity", "Not")
+        ):
             raise UnsupportedError(f"an opset below {_OLDEST_OPSET}")
         if can_fold(node):
             return fold(node)
@@ -131,7 +143,7 @@ class Translator:
         schema, outer = node.schema, self._expanding
         if node.gives(3) and node.setting("qk_matmul_output_mode") == 2:  # TFLM's ADD gives no infinity
             raise UnsupportedError("masked scores for an output")
-        if schema.has_function:
+        if schema.has_function:  # type: ignore[attr-defined]
             function = schema.function_body
         else:
             types = [each.SerializeToString() for each in node.input_types]
@@ -140,26 +152,25 @@ class Translator:
         if not function.node:
             raise UnsupportedError("settings for which ONNX gives no definition")
         self._expanding = outer or node.proto
-        del function.output[len(node.proto.output) :]
-        wanted = [formal for formal, name in zip(function.output, node.proto.output, strict=False) if name]
-        results = self._call(function, node.attributes, node.inputs, node.opsets, wanted)
+        results = self._call(function, node.proto, node.attributes, node.inputs, node.opsets)
         self._expanding = outer
-        return [results.pop(0) if name else None for name in node.proto.output]
+        return results
 
     def _call(
         self,
         function: onnx.FunctionProto,
+        caller: onnx.NodeProto,
         attributes: Mapping[str, onnx.AttributeProto],
         inputs: Sequence[Value | None],
         opsets: Mapping[str, int],
-        outputs: Sequence[str] = (),
     ) -> list[Value | None]:
-        scope: Scope = dict(zip(function.input, inputs, strict=False))
-        given = {name for name, value in scope.items() if value}
-        absent = set() if self.refusals and not self._expanding else set(function.input) - given
-        nodes = [_bound(node, attributes, absent) for node in function.node]
-        scope = dict.fromkeys(function.input) | dict(scope)
-        return self._nodes(nodes, outputs or function.output, scope, {**opsets, **opsets_of(function)})
+        scope = {
+            formal: x for formal, name, x in zip(function.input, caller.input, inputs, strict=False) if name
+        }
+        nodes = [_bound(node, attributes, set(function.input) - set(scope)) for node in function.node]
+        wanted = [formal for formal, name in zip(function.output, caller.output, strict=False) if name]
+        results = iter(self._nodes(nodes, wanted, scope, {**opsets, **opsets_of(function)}))
+        return [next(results) if name else None for name in caller.output]
 
     def _branch(self, node: Node, scope: Scope) -> list[Value | None]:
         if not node[0].is_constant:

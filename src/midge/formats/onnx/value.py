@@ -26,6 +26,7 @@ class Value:
     layout: Layout
     element: int = 0  # ONNX's number for its type, which may be wider than the tensor's
     codes: Tensor | None = None  # if ONNX has 8 or 16-bit integers here. `tensor` holds what they stand for.
+    parts: tuple[Value, ...] = ()  # if it stands for the sequence that it was split into
 
     @classmethod
     def of(cls, net: Network, tensor: Tensor, order: Sequence[int] | None = None) -> Value:
@@ -80,6 +81,8 @@ class Value:
         return self.reshape(*[1] * (rank - self.rank), *self.shape)
 
     def transpose(self, order: Sequence[int]) -> Value:
+        if sorted(order) != list(range(self.rank)):
+            raise ValueError(f"{list(order)} is not an order of {self.rank} axes")
         if layout := self.layout.transposed(order):
             return replace(self, layout=layout)
         return replace(self, tensor=self.laid(), layout=Layout.dense(self.shape)).transpose(order)

@@ -74,12 +74,11 @@ def space_to_batch(node: Node) -> Block:
     steps, places = _places(x.view, output.view, blocks, margins)
     if output.view.size != x.view.size:
         steps.append(fill(output.view, real_zero(output)))
-        if real_zero(output):
-            node.tflm(
-                "wrong",
-                "pads with the zero point, where TFLM pads with whatever its arena held, as a rule 0.",
-                "Convert again with a fixed batch size, so that a dilated convolution stays one op.",
-            )
+        node.tflm(
+            "wrong",
+            "pads with a real 0, where TFLM pads with whatever its arena held.",
+            "Convert again with a fixed batch size, so that a dilated convolution stays one op.",
+        )
     return steps + [IndexedMap(places, [Indexed(x.view)])] * bool(x.view.size)
 
 

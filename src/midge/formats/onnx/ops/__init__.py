@@ -1,6 +1,6 @@
 """How each ONNX op becomes TFLite's."""
 
-from midge.formats.onnx.node import Handler
+from midge.formats.onnx.node import Handler, kinds
 from midge.formats.onnx.ops import (
     convolution,
     dense,
@@ -23,7 +23,6 @@ _FAMILIES = (
 HANDLERS: dict[str, Handler] = {kind: handler for family in _FAMILIES for kind, handler in family.OPS.items()}
 
 # ONNX defines these by other ops, and its definitions are used as they are.
-EXPANDED = frozenset(
-    """Attention CenterCropPad GeGLU RotaryEmbedding Shrink Softsign SwiGLU Swish
-    ThresholdedRelu""".split()
-)
+EXPANDED = kinds("""
+    Attention CenterCropPad GeGLU RotaryEmbedding Shrink Softsign SwiGLU Swish ThresholdedRelu
+""")

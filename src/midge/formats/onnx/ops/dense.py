@@ -60,19 +60,21 @@ def matmul(a: Value, b: Value) -> Value:
     return Value.of(a.net, a.net.emit("BATCH_MATMUL", inputs, shape, adj_y=is_adjoint))
 
 
-def matmul_(node: Node) -> Value:
-    a, b = node[0], node[1]
+def _product(node: Node, a: Value, b: Value) -> Value:
+    """Either may be a vector."""
     return matmul(a.with_rank(2), b.reshape(b.size, 1) if b.rank == 1 else b).reshape(*node.shape)
 
 
 def gemm(node: Node) -> Value:
     a, b = (
-        node[i].swap(0, 1) if node.setting(flag) else node[i] for i, flag in enumerate(("transA", "transB"))
+        x.swap(-1, -2) if node.setting(flag) and x.rank > 1 else x
+        for x, flag in ((node[0], "transA"), (node[1], "transB"))
     )
-    product, c, beta = matmul(a, b) * node.setting("alpha"), node.optional(2), node.setting("beta")
+    product = _product(node, a, b) * float(node.setting("alpha"))
+    c, beta = node.optional(2), float(node.setting("beta"))
     if c is None or beta == 0:
         return product
-    return product + (c.data * beta if c.is_constant else c * beta)
+    return product.apply("ADD", c.data * beta if c.is_constant and beta != 1 else c * beta)
 
 
 def einsum(node: Node) -> Value:
@@ -126,4 +128,8 @@ def _grouped(x: Value, letters: str, *groups: list[str]) -> Value:
     return x.transpose([axis for group in axes for axis in group]).reshape(*merged)
 
 
-OPS: dict[str, Handler] = {"Einsum": einsum, "Gemm": gemm, "MatMul": matmul_}
+OPS: dict[str, Handler] = {
+    "Einsum": einsum,
+    "Gemm": gemm,
+    "MatMul": lambda node: _product(node, node[0], node[1]),
+}

@@ -9,11 +9,11 @@ import numpy as np
 from midge.dtypes import BOOL, FLOAT32, INT32
 from midge.errors import UnsupportedError
 from midge.formats.onnx.network import narrowed
-from midge.formats.onnx.node import Handler, Node, numpy_type
+from midge.formats.onnx.node import Handler, Node, kinds, numpy_type
 from midge.formats.onnx.value import Value
 
 _DIRECT = {
-    **{kind: kind.upper() for kind in "Add Ceil Cos Div Exp Floor Log Mul Round Sin Sqrt Sub Tanh".split()},
+    **{kind: kind.upper() for kind in kinds("Add Ceil Cos Div Exp Floor Log Mul Round Sin Sqrt Sub Tanh")},
     "And": "LOGICAL_AND",
     "HardSwish": "HARD_SWISH",
     "Max": "MAXIMUM",
@@ -112,20 +112,28 @@ def erf(x: Value) -> Value:
 
 def power(node: Node) -> Value:
     x, exponent = node[0], node[1]
-    if x.is_constant and x.dtype is FLOAT32 and (x.data > 0).all():
-        return (exponent.cast(FLOAT32) * np.log(x.data.astype(float))).apply("EXP")
-    if not exponent.is_constant or len(values := np.unique(exponent.data)) != 1 or node.shape != x.shape:
-        raise UnsupportedError("an exponent that is not one constant")
-    n = float(values[0])
-    if n.is_integer() and 1 <= n <= _MAX_MULTIPLIED_POWER:
-        return _multiplied(x, int(n))
-    if x.dtype is not FLOAT32 or n == 0 or not abs(n) <= _MAX_MULTIPLIED_POWER:
-        raise UnsupportedError(f"the exponent {n:g}")
-    if n.is_integer():
-        return x.like(1) / _multiplied(x, int(-n))
-    if abs(n) == 0.5:
-        return x.apply("SQRT" if n > 0 else "RSQRT")
-    return (x.apply("LOG") * n).apply("EXP")
+    if exponent.is_constant and len(values := np.unique(exponent.data)) == 1 and node.shape == x.shape:
+        n = float(values[0])
+        if n.is_integer() and 1 <= n <= _MAX_MULTIPLIED_POWER:
+            return _multiplied(x, int(n))
+        if x.dtype is FLOAT32 and n.is_integer() and 1 <= -n <= _MAX_MULTIPLIED_POWER:
+            return x.like(1) / _multiplied(x, int(-n))
+        if x.dtype is FLOAT32 and abs(n) == 0.5:
+            return x.apply("SQRT" if n > 0 else "RSQRT")
+        if x.dtype is FLOAT32 and not n.is_integer():
+            return (x.apply("LOG") * n).apply("EXP")
+    if x.dtype is not FLOAT32:
+        raise UnsupportedError("an integer base")
+    return _any_power(x, exponent.cast(FLOAT32))
+
+
+def _any_power(x: Value, y: Value) -> Value:
+    """TFLM has no POW. A negative base is allowed for whole exponents, and gives its sign to odd ones."""
+    half = y * 0.5
+    is_whole, is_even = (each.apply("EQUAL", each.apply("FLOOR"), dtype=BOOL) for each in (y, half))
+    size = (select(is_whole, x.apply("ABS"), x).apply("LOG") * y).apply("EXP")
+    signed = select(is_even, size, size * select(x.apply("LESS", 0, dtype=BOOL), x.like(-1), x.like(1)))
+    return select(y.apply("EQUAL", 0, dtype=BOOL), x.like(1), signed)
 
 
 def _multiplied(x: Value, n: int) -> Value:

@@ -3,9 +3,11 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from midge import limits
 from midge.dtypes import BOOL, INT32
 from midge.errors import UnsupportedError
 from midge.formats.onnx.layout import channels_last, permuted
@@ -132,6 +134,18 @@ def split_(node: Node) -> list[Value]:
     if None in node.shapes:
         raise UnsupportedError("sizes that are computed at run time")
     return split(node[0], axis, [shape[axis] for shape in node.shapes if shape])
+
+
+def split_to_sequence(node: Node) -> list[Value]:
+    """PyTorch's `chunk`, `split` and `unbind`, where its exporter has not simplified them."""
+    x, axis, sizes = node[0], node[0].axis(node.setting("axis")), node.setting("split", 1)
+    if isinstance(sizes, int):
+        limits.TENSORS.check(count := x.shape[axis] // sizes, f"it has {count:,} parts")
+        sizes = [min(sizes, x.shape[axis] - start) for start in range(0, x.shape[axis], sizes)]
+    parts = [replace(part, element=x.element, codes=x.codes) for part in split(x, axis, sizes)]
+    if not node.optional(1) and not node.setting("keepdims"):
+        parts = [part.reshape(*x.shape[:axis], *x.shape[axis + 1 :]) for part in parts]
+    return [replace(x, parts=tuple(parts))]
 
 
 def expand(node: Node) -> Value:

@@ -46,7 +46,7 @@ def batch_norm(node: Node) -> Value:
         raise UnsupportedError("training mode")
     scale, bias, mean, variance = (_by_channel(node, index).data.astype(float) for index in range(1, 5))
     factor = scale / np.sqrt(variance + node.setting("epsilon"))
-    return node[0] * factor + (bias - mean * factor)
+    return node[0].apply("MUL", factor).apply("ADD", bias - mean * factor)
 
 
 def instance_norm(node: Node) -> Value:
@@ -96,8 +96,8 @@ def local_response_norm(node: Node) -> Value:
     total = functools.reduce(
         Value.__add__, (sliced(squares, {1: range(i, i + x.shape[1])}) for i in range(size))
     )
-    base = total * (node.setting("alpha") / size) + node.setting("bias")
-    return x * (base.apply("LOG") * -node.setting("beta")).apply("EXP")
+    base: Value = total * (node.setting("alpha") / size) + node.setting("bias")
+    return x * (base.apply("LOG") * -float(node.setting("beta"))).apply("EXP")
 
 
 def softmax(node: Node) -> Value:

@@ -11,38 +11,31 @@ import numpy as np
 
 from midge.dtypes import FLOAT32, INT8, INT16, TENSOR_TYPES, UINT8, Array
 from midge.errors import UnsupportedError
-from midge.formats.onnx.node import Handler, Node, numpy_type
+from midge.formats.onnx.node import Handler, Node, kinds, numpy_type
 from midge.formats.onnx.value import Value
 from midge.graph import Quantization, Tensor
 
 CODE_TYPES = ("int8", "uint8", "int16")  # that an input or an output may have
 _SIGNED = {"int8": (INT8, 0), "uint8": (INT8, 128), "int16": (INT16, 0), "uint16": (INT16, 32768)}
 # These give the same on integers as on the real values that they stand for.
-_ON_CODES = frozenset(
-    """Clip Concat DepthToSpace Expand Flatten Gather GlobalMaxPool Identity Max MaxPool Min Pad ReduceMax
-    ReduceMin Reshape Resize Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""".split()
-)
+_ON_CODES = kinds("""
+    Clip Concat DepthToSpace Expand Flatten Gather GlobalMaxPool Identity Max MaxPool Min Pad ReduceMax
+    ReduceMin Reshape Resize Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
+""")
 
 
 def quantize(node: Node) -> Value:
-    name = numpy_type(node.output_types[0].elem_type).name
-    if name not in _SIGNED:
-        raise UnsupportedError(f"activations of type {name}")
-    (dtype, offset), (scale, zero_point) = _SIGNED[name], _per_tensor(node)
     return _rounded(
-        node[0].cast(FLOAT32), node.net.tensor((), dtype, Quantization(scale, zero_point - offset))
+        node[0].cast(FLOAT32), _coded_like(node, node.output_types[0].elem_type, *_per_tensor(node))
     )
 
 
 def dequantize(node: Node) -> Value:
     x = node[0]
     if x.is_constant:
-        zero_point = node.optional(2)
-        scales = _spread(node, node[1].data.astype(np.float32))
-        zeros = _spread(node, zero_point.data.astype(np.float64)) if zero_point else 0
-        return Value.constant(
-            node.net, (x.data.astype(np.float64) - zeros).astype(np.float32) * scales, scales
-        )
+        given, scales = node.optional(2), _spread(node, node[1].data.astype(np.float32))
+        centred = x.data.astype(float) - (_spread(node, given.data.astype(float)) if given else 0)
+        return Value.constant(node.net, centred.astype(np.float32) * scales, abs(scales))
     scale, zero_point = _per_tensor(node)
     if x.codes is None:
         return (x.cast(FLOAT32) - zero_point) * scale
@@ -50,8 +43,18 @@ def dequantize(node: Node) -> Value:
         scale, zero_point
     )  # an input learns its scale
     own_scale, own_zero_point = _coding(x)
-    real = replace(x, codes=None) * (scale / own_scale)
-    return real if zero_point == own_zero_point else real + (own_zero_point - zero_point) * scale
+    real = replace(x, codes=None)
+    if (scale, zero_point) == (own_scale, own_zero_point):
+        return real
+    real = real * (scale / own_scale) + (own_zero_point - zero_point) * scale
+    return replace(_rounded(real, _coded_like(node, x.element, scale, zero_point)), codes=None)
+
+
+def _coded_like(node: Node, element: int, scale: float, zero_point: int) -> Tensor:
+    if (name := numpy_type(element).name) not in _SIGNED:
+        raise UnsupportedError(f"activations of type {name}")
+    dtype, offset = _SIGNED[name]
+    return node.net.tensor((), dtype, Quantization(scale, zero_point - offset))
 
 
 def on_codes(node: Node, handler: Handler) -> Value | Sequence[Value]:

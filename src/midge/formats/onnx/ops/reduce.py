@@ -31,7 +31,7 @@ def _log_sum_exp(x: Value, axes: Collection[int]) -> Value:
 def _product(x: Value, axes: Collection[int]) -> Value:
     """TFLM has no REDUCE_PROD, so halves are multiplied until one element is left."""
     for axis in axes:
-        odd = []
+        odd: list[Value] = []
         while (extent := x.shape[axis]) > 1:
             a, b, *rest = split(x, axis, [extent // 2, extent // 2, *[1] * (extent % 2)])
             x, odd = a * b, odd + rest

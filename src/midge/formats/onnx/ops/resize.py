@@ -18,6 +18,8 @@ def resize(node: Node) -> Value:
     x, mode, scales = node[0], node.setting("mode"), _scales(node)
     if mode not in ("nearest", "linear", "cubic"):
         raise UnsupportedError(f"the mode {mode!r}")
+    if not node.setting("sizes"):  # inference rounds 9 * 5/3 down to 14, unlike ONNX Runtime and PyTorch
+        node.shapes = [tuple(int(np.float32(scales.get(axis, 1)) * n) for axis, n in enumerate(x.shape))]
     sources = {
         axis: _sources(node, x.shape[axis], node.shape[axis], scale)
         for axis, scale in scales.items()
@@ -52,32 +54,31 @@ def _scales(node: Node) -> dict[int, float]:
 
 
 def _sources(node: Node, extent: int, size: int, scale: float) -> Array:
-    """Where in the input each output lies."""
-    outputs = places(size)
-    centred = (outputs + 0.5) / scale - 0.5
+    """Where in the input each output lies. In float32, so that ties fall as they do in ONNX Runtime."""
+    outputs = places(size).astype(np.float32 if node.setting("mode") == "nearest" else float)
+    centred: Array = (outputs + 0.5) / scale - 0.5
     match mode := node.setting("coordinate_transformation_mode", "asymmetric"):
         case "half_pixel":
             return centred
         case "pytorch_half_pixel":
             return centred * (size > 1)
         case "half_pixel_symmetric":
-            return centred + extent / 2 * (1 - size / (scale * extent))
+            return np.asarray(centred + (extent - size / scale) / 2)
         case "tf_half_pixel_for_nn":
             return centred + 0.5
         case "asymmetric":
-            return outputs / scale
+            return np.asarray(outputs / scale)
         case "align_corners":
-            return outputs * (extent - 1) / max(size - 1, 1)
+            return np.asarray(outputs * (extent - 1) / max(size - 1, 1))
     raise UnsupportedError(f"the coordinates {mode!r}")
 
 
 def _nearest(node: Node, sources: Array) -> Array:
-    sources = sources.round(9)  # so that a tie is one
     choices = {
         "floor": np.floor(sources),
         "ceil": np.ceil(sources),
         "round_prefer_floor": np.ceil(sources - 0.5),
-        "round_prefer_ceil": np.floor(sources + 0.5),
+        "round_prefer_ceil": np.floor(sources + 0.500001),  # with ties that float32 just misses
     }
     return np.asarray(choices[node.setting("nearest_mode", "floor")])
 

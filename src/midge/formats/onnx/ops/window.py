@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from midge.dtypes import INT16, INT32
 from midge.errors import UnsupportedError
 from midge.formats.onnx.node import Node
 from midge.formats.onnx.ops.movement import padded
@@ -60,6 +61,8 @@ def slides_of(node: Node, sizes: list[int]) -> list[Slide]:
     pads = node.setting("pads", [0] * 2 * count)
     if min(*sizes, *strides, *dilations) < 1 or min(pads) < 0:
         raise ValueError("its window has a size, stride or padding out of range")
+    if max(*strides, *dilations, *pads) > INT16.max or max(sizes) > INT32.max:  # TFLM's types for them
+        raise UnsupportedError("a window past TFLM's range")
     axes = zip(node[0].shape[2:], sizes, strides, dilations, pads[:count], pads[count:], strict=True)
     return [Slide(1)] * (2 - count) + [Slide._make([*axis, bool(node.setting("ceil_mode"))]) for axis in axes]
 

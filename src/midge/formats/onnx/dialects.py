@@ -1,4 +1,7 @@
-"""Writes each QLinear op, ONNX Runtime's own too, as a float op between DequantizeLinear and QuantizeLinear."""
+"""Rewrites some nodes as plainer ones, which the translator and `onnx.reference` both know.
+
+Each QLinear op, ONNX Runtime's own too, becomes a float op between DequantizeLinear and QuantizeLinear.
+"""
 
 from collections.abc import Sequence
 
@@ -23,23 +26,33 @@ _RUNTIME_DOMAIN = "com.microsoft"
 QLINEAR = (*_OPERANDS, "QLinearConcat")
 
 
-def expand_qlinear(model: onnx.ModelProto) -> None:
-    nodes, changed = [], False
-    for node in model.graph.node:
-        if node.domain == _RUNTIME_DOMAIN and node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-            node.domain = ""
-        is_nhwc = any(each.name == "channels_last" and each.i for each in node.attribute)
-        is_qlinear = node.op_type in QLINEAR and node.domain in ("", _RUNTIME_DOMAIN) and not is_nhwc
-        nodes += _expanded(node) if is_qlinear else [node]
-        changed |= is_qlinear
-    if changed:
+def standardise(model: onnx.ModelProto) -> None:
+    nodes = [plain for node in model.graph.node for plain in _plain(node)]
+    if len(nodes) != len(model.graph.node):
         copies = onnx.GraphProto(node=nodes)
         model.graph.ClearField("node")
         model.graph.node.extend(copies.node)
 
 
+def _plain(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    if node.domain not in ("", _RUNTIME_DOMAIN):
+        return [node]
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        node.domain = ""
+    if node.op_type == "Erfc":  # ONNX has no such op, but tf2onnx writes it for Keras's GELU
+        one, erf = (f"{node.output[0]}/{part}" for part in ("one", "erf"))
+        return [
+            make_node("Constant", [], [one], node.name, value_float=1.0),
+            make_node("Erf", node.input, [erf], node.name),
+            make_node("Sub", [one, erf], node.output, node.name),
+        ]
+    is_nhwc = any(each.name == "channels_last" and each.i for each in node.attribute)
+    return _expanded(node) if node.op_type in QLINEAR and not is_nhwc else [node]
+
+
 def _expanded(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    kind, inputs, nodes = node.op_type.removeprefix("QLinear").removeprefix("Q"), [*node.input, *[""] * 9], []
+    kind, inputs = node.op_type.removeprefix("QLinear").removeprefix("Q"), [*node.input, *[""] * 9]
+    nodes: list[onnx.NodeProto] = []
     starts, output = _OPERANDS.get(node.op_type, (range(2, len(node.input), 3), 0))
     attributes = {each.name: each for each in node.attribute if each.name not in ("channels_last", "opset")}
 
