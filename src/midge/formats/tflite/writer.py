@@ -85,9 +85,7 @@ class _Writer:
     def _data(self, tensor: Tensor) -> int:
         if (data := tensor.data) is None:
             return 0
-        stored = (
-            packing.pack(tensor.data, tensor.dtype) if tensor.dtype.is_packed else tensor.data
-        ).tobytes()
+        stored = (packing.pack(data, tensor.dtype) if tensor.dtype.is_packed else data).tobytes()
         if tensor.is_variable:  # a runtime may write to it
             return self._buffer(stored)
         if stored not in self._stored:
