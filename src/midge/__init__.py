@@ -10,6 +10,7 @@ from midge.graph import Quantization
 from midge.limits import set_limits
 from midge.targets import supported_isas
 from midge.tools.check import Check, check
+from midge.tools.convert import Conversion, convert
 from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
 from midge.tools.evaluation import Classification, Detection, Detector, Reconstruction, evaluate
 from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
@@ -22,6 +23,7 @@ __all__ = [
     "BudgetError",
     "Check",
     "Classification",
+    "Conversion",
     "Detection",
     "Detector",
     "DumpDiff",
@@ -48,6 +50,7 @@ __all__ = [
     "VerifyError",
     "check",
     "compat",
+    "convert",
     "custom",
     "diff",
     "diff_dump",

@@ -20,6 +20,8 @@ from midge.formats.tflite import read_bytes, read_content
 from midge.graph import Graph
 from midge.isa import Target
 from midge.lower import prepare
+from midge.ops.common.node import Prepare
+from midge.rewrite import Repaired, repair
 from midge.steps import Program
 from midge.targets import host_target
 
@@ -88,11 +90,22 @@ class Recipe(LoadOptions):
         return read_bytes(self.content, self.source)
 
     def program(self) -> Program:
+        graph, main = self._resized()
+        return prepare(graph, Arithmetic.named(self.arithmetic), self._custom, main)
+
+    def repaired(self) -> Repaired:
+        graph, _ = self._resized()
+        return repair(graph, Arithmetic.named(self.arithmetic), self._custom, self.signature)
+
+    def _resized(self) -> tuple[Graph, int]:
         graph = self.graph()
         main = graph.subgraph_of(self.signature)
         graph.resize_inputs(main, self.input_shapes or {})
-        custom = {op.kind: op.prepare for op in self.ops}
-        return prepare(graph, Arithmetic.named(self.arithmetic), custom, main)
+        return graph, main
+
+    @property
+    def _custom(self) -> dict[str, Prepare]:
+        return {op.kind: op.prepare for op in self.ops}
 
     def build(self) -> tuple[Description, Engine]:
         if self.engine not in ("native", "reference"):

@@ -3,6 +3,7 @@
 import click
 
 from midge.cli.check import check
+from midge.cli.convert import convert
 from midge.cli.diff import diff
 from midge.cli.endings import Commands
 from midge.cli.eval import eval_command
@@ -15,7 +16,7 @@ from midge.cli.run import run
 
 @click.group(
     cls=Commands,
-    commands=[run, check, diff, eval_command, export, profile, report],
+    commands=[run, check, convert, diff, eval_command, export, profile, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="midge")

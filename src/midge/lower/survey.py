@@ -8,7 +8,7 @@ from midge.formats.tflite.schema import CUSTOM_PREFIX
 from midge.graph import Graph
 from midge.steps import Finding, Origin
 
-_CALL_OPTIONS = [
+CALL_OPTIONS = [
     f"{role}_subgraph_index" for role in ("then", "else", "cond", "body", "init", "decomposition")
 ]
 _MOST_KINDS_SHOWN = 20
@@ -46,7 +46,7 @@ def count_ops(graph: Graph, main: int) -> int:
 
 
 def _callees(graph: Graph, number: int) -> list[int]:
-    called = (op.options.get(name, -1) for op in graph.subgraphs[number].ops for name in _CALL_OPTIONS)
+    called = (op.options.get(name, -1) for op in graph.subgraphs[number].ops for name in CALL_OPTIONS)
     return [callee for callee in called if 0 <= callee < len(graph.subgraphs)]
 
 

@@ -22,7 +22,7 @@ from midge.graph import Graph
 
 MAX_LABEL_BYTES = 2**24  # of all the label files
 
-_NAME, _IDENTIFIER = "TFLITE_METADATA", b"M001"
+MODEL_METADATA, _IDENTIFIER = "TFLITE_METADATA", b"M001"
 # The fields' places in their tables, as metadata_schema.fbs declares them.
 _MODEL_SUBGRAPHS = 3
 _SUBGRAPH_INPUTS, _SUBGRAPH_OUTPUTS = 2, 3
@@ -82,7 +82,7 @@ def read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple[
 
 
 def _tensors(graph: Graph, subgraph: int, field: int) -> list[Table]:
-    if not (stored := graph.metadata.get(_NAME)):
+    if not (stored := graph.metadata.get(MODEL_METADATA)):
         return []
     if stored[4:8] != _IDENTIFIER:
         raise ValueError(f"it lacks the identifier {_IDENTIFIER.decode()}")

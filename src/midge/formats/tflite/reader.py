@@ -12,6 +12,7 @@ import tflite
 from midge import limits
 from midge.dtypes import BOOL, TENSOR_TYPES, Array, DType, Shape, opaque
 from midge.errors import ModelError, UnsupportedError
+from midge.formats.frameworks import refuse_framework_file
 from midge.formats.tflite import attachments, c_array, newer, packing, schema
 from midge.formats.tflite.compression_metadata import Listed, insert_decodes, listed_tensors
 from midge.formats.tflite.sparsity import Level, Sparsity
@@ -49,9 +50,12 @@ def read_content(path: str | os.PathLike[str]) -> bytes:
             if header[4:] != schema.FILE_IDENTIFIER and file_path.suffix.lower() in c_array.SUFFIXES:
                 file.seek(0)
                 return c_array.read_c_array(file, size, str(file_path), array)
+            if header[4:] != schema.FILE_IDENTIFIER:
+                refuse_framework_file(path)
             _check_header(header, size, str(path))
             content = header + file.read()
     except OSError as error:
+        refuse_framework_file(path)  # a SavedModel is a folder
         raise ModelError(f"{path}: cannot read the model: {error.strerror}. Check the path.") from error
     return content
 
