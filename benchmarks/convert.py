@@ -27,11 +27,11 @@ def examine(path, findings):
     result = midge.convert(path)
     left = [finding for finding in result.findings if not finding.build]
     runs = sample_inputs(result.content, np.random.default_rng(0), 2)[:2]
-    tflm = "not run"
+    tflm = litert = "not run"
     if not left:
         expected = reference(result.content, runs)
         tflm = failure(lambda: assert_same_runs(oracles.tflm(result.content, runs), expected))
-    litert = failure(lambda: oracles.litert(result.content, runs[:1], "AUTO"))
+        litert = failure(lambda: oracles.litert(result.content, runs[:1], "AUTO"))
     moved = max((each.largest / (each.span or 1) for each in result.differences), default=float("nan"))
     print(
         f"{path.stem}: {len(findings)} findings, {len(result.findings)} left, moved {moved:.2g} of the range "

@@ -11,6 +11,7 @@ import pytest
 import midge
 from fuzz.storage import add_offline_plan, schema, stored
 from midge import Quantization as Q
+from midge.api.model import load_program
 from midge.formats.tflite import read_bytes
 from tests.formats.tflite.test_sparsity import dense_layer, pruned, with_sparse_constant
 from tests.ops.control.test_control import initialized
@@ -568,7 +569,7 @@ def file_of(model):
 
 
 def remedies(model, **options):
-    return [finding.remedy for finding in midge.load(model, engine="reference", **options).findings]
+    return [finding.remedy for finding in load_program(model, **options).findings]
 
 
 @pytest.mark.parametrize(("remedy", "faulty", "cured", "options"), ROWS, ids=[row[0] for row in ROWS])

@@ -93,6 +93,7 @@ class Finding:
     cause: str  # a phrase that follows the op's name
     remedy: str
     build: steps.Build | None = None  # "CMSIS-NN" or "esp-nn" if it holds only with those kernels
+    repair: str | None = None  # the name of the rewrite with which `midge convert` cures it, if one does
 
     @classmethod
     def _of(cls, finding: steps.Finding) -> Finding:

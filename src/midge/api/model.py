@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
@@ -203,10 +204,10 @@ class Model:
             raise InputError(f"{self._source}: {tensors[index]} never holds a value.")
         return np.array(tensors[index].data)
 
-    @property
+    @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """Each place where TFLM would refuse this model, abort, or be wrong."""
-        return self._description.findings
+        return self._recipe.with_repairs(self._description.findings)
 
     @property
     def isa(self) -> str | None:

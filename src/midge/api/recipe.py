@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
 from midge import limits
 from midge.api.description import Description
+from midge.api.info import Finding
 from midge.compiler import CompileOptions, Keep, compile_program
 from midge.custom import CustomOp
 from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEngine
 from midge.engines.cache import cached
-from midge.errors import InputError
+from midge.errors import InputError, ModelError
 from midge.fixedpoint.scales import Arithmetic
 from midge.formats.tflite import read_bytes, read_content
 from midge.graph import Graph
@@ -96,6 +98,15 @@ class Recipe(LoadOptions):
     def repaired(self) -> Repaired:
         graph, _ = self._resized()
         return repair(graph, Arithmetic.named(self.arithmetic), self._custom, self.signature)
+
+    def with_repairs(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """The repairs are tried, so that a finding names `midge convert` only where that is a remedy."""
+        findings, cured = tuple(findings), {}
+        with suppress(ModelError):  # a model that cannot be converted can still be run
+            for found, cure in self.repaired().cures.items() if findings else ():
+                remedy = f"Run `midge convert`, which {cure.action}. Or else: {found.remedy}"
+                cured[Finding._of(found)] = replace(Finding._of(found), remedy=remedy, repair=cure.name)
+        return tuple(cured.get(finding, finding) for finding in findings)
 
     def _resized(self) -> tuple[Graph, int]:
         graph = self.graph()

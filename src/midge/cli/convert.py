@@ -64,4 +64,5 @@ def _distance(difference: tool.Difference) -> str:
     if difference.steps is None:
         return f"differs by at most {difference.largest:.3g}{share}"
     steps = round(difference.steps, 1)
-    return f"differs by at most {steps:g} step{'s' * (steps != 1)}{share}, in {difference.changed:.2%} of its elements"
+    where = f"in {difference.changed:.2%} of its elements"
+    return f"differs {where}, by at most {steps:g} step{'s' * (steps != 1)}{share}"

@@ -14,14 +14,16 @@ from midge.rewrite.patch import Patch, shape_operand
 _COMPOSITE = "STABLEHLO_COMPOSITE"
 
 
-def keep_signature(draft: Draft, key: str) -> None:
+def keep_signature(draft: Draft) -> bool:
     """TFLM runs only the first subgraph."""
-    graph, main = draft.graph, draft.graph.subgraph_of(key)
-    graph.signatures = [each for each in graph.signatures if each.key == key]
+    graph, main = draft.graph, draft.graph.subgraph_of(draft.signature)
+    if draft.signature is None or draft.entries == [main]:
+        return False
+    graph.signatures = [each for each in graph.signatures if each.key == draft.signature]
     draft.keep_subgraphs([main, *sorted(reached_from(graph, main) - {main})])
     if main:  # it describes the subgraphs in their old order
         graph.metadata.pop(MODEL_METADATA, None)
-    draft.tidy()
+    return True
 
 
 def inline_composites(draft: Draft) -> bool:

@@ -100,7 +100,7 @@ def _clamp(low: float, p: Patch, op: Op) -> Results:
 
 
 def _sign(p: Patch, op: Op) -> Results:
-    x = op.input(0)
+    x, p.is_exact = op.input(0), op.input(0).dtype is INT32  # NaN gives 0
     tests = (p.add(kind, x, x.dtype.numpy.type(0), dtype=BOOL) for kind in ("GREATER", "LESS"))
     return p.add("SUB", *(p.convert("CAST", test, x.dtype) for test in tests))
 
@@ -170,6 +170,17 @@ def _product(p: Patch, op: Op) -> Results:
     return x
 
 
+def _in_halves(p: Patch, op: Op) -> Results:
+    """For an op that moves float32 but not int32. A float32 holds half of an int32 exactly."""
+    high = p.add("DIV", op.input(0), 2**16)
+    halves = []
+    for half in (high, p.add("SUB", op.input(0), p.add("MUL", high, 2**16))):
+        inputs = [p.convert("CAST", half, FLOAT32), *op.inputs[1:]]
+        (moved,) = p.redo(inputs, [p.tensor(op.outputs[0].shape, FLOAT32)])
+        halves.append(p.convert("CAST", moved, INT32))
+    return p.add("ADD", p.add("MUL", halves[0], 2**16), halves[1])
+
+
 def _pad_first(p: Patch, op: Op) -> Results:
     """TFLM's SPACE_TO_BATCH_ND does not pad with the zero point, but its PAD does."""
     x, paddings = op.input(0), op.input(2).data
@@ -184,6 +195,7 @@ _NUMBERS = (FLOAT32, INT32)
 _COMPOSITIONS: dict[str, tuple[Collection[DType], Callable[[Patch, Op], Results]]] = {
     "ABS": ([INT32], lambda p, op: p.add("MAXIMUM", op.input(0), p.add("SUB", 0, op.input(0)))),
     "ADD_N": (_NUMBERS, lambda p, op: reduce(partial(p.add, "ADD"), filter(None, op.inputs))),
+    "EXPAND_DIMS": ([INT32, BOOL], lambda p, op: op.input(0)),
     "FLOOR_DIV": ([INT32], _floor_division),
     "FLOOR_MOD": ([INT32], _floor_remainder),
     "GELU": ([FLOAT32], _gelu),
@@ -199,4 +211,5 @@ _COMPOSITIONS: dict[str, tuple[Collection[DType], Callable[[Patch, Op], Results]
     "SIGN": (_NUMBERS, _sign),
     "SPACE_TO_BATCH_ND": ([INT8], _pad_first),
     "TILE": (NUMERIC_TYPES, _tile),
+    **dict.fromkeys(("GATHER", "GATHER_ND", "MIRROR_PAD", "TRANSPOSE"), ([INT32], _in_halves)),
 }

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def _dilated(p: Patch, first: Op, conv: Op, last: Op) -> Tensor | None:
     spans = (np.array(conv.input(1).shape) - 1)[1:3] * rates[1:3]
     is_same = np.array_equal(margins[1:3], np.stack([spans // 2, spans - spans // 2], axis=1))
     x = p.reshape(x, *as_image(x.shape))
-    changes = {"dilation_h_factor": int(rates[1]), "dilation_w_factor": int(rates[2])}
+    changes: dict[str, Any] = {"dilation_h_factor": int(rates[1]), "dilation_w_factor": int(rates[2])}
     return p.add(
         conv.kind,
         x if is_same else _with_margins(p, x, margins),

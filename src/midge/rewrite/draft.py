@@ -21,7 +21,9 @@ _STATEFUL = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 class Draft:
-    def __init__(self, graph: Graph, arithmetic: Arithmetic, custom: Mapping[str, Prepare]) -> None:
+    def __init__(
+        self, graph: Graph, arithmetic: Arithmetic, custom: Mapping[str, Prepare], signature: str | None
+    ) -> None:
         twins = {tensor: replace(tensor) for subgraph in graph.subgraphs for tensor in subgraph.tensors}
         subgraphs = [
             Subgraph(
@@ -42,7 +44,7 @@ class Draft:
             for each in graph.signatures
         ]
         self.graph = replace(graph, subgraphs=subgraphs, signatures=signatures, metadata=dict(graph.metadata))
-        self.arithmetic, self._custom = arithmetic, custom
+        self.arithmetic, self._custom, self.signature = arithmetic, custom, signature
         self.ancestors: dict[Op, Op] = {}  # of ops that were copied from one subgraph into another
         self.findings: dict[Finding, Fault] = {}
         self.faulty: set[Op] = set()
@@ -64,17 +66,17 @@ class Draft:
     def examine(self) -> None:
         """Find what is wrong now. Preparing also gives each tensor the shape that follows for it."""
         self.findings, self.faulty = {}, set()
-        for entry in self.entries:
+        main = self.graph.subgraph_of(self.signature)
+        for entry in self.entries if self.signature is None else [main]:
             try:
                 findings = prepare(self.graph, self.arithmetic, self._custom, entry).findings
             except UnsupportedError:
-                if entry == 0:
+                if entry == main:
                     raise
                 continue  # the first subgraph's findings name what another signature lacks
             for finding in findings:
-                op = (
-                    finding.origin and self.graph.subgraphs[finding.origin.subgraph].ops[finding.origin.index]
-                )
+                at = finding.origin
+                op = self.graph.subgraphs[at.subgraph].ops[at.index] if at else None
                 self.findings[finding] = (op and self.ancestors.get(op, op), finding.cause)
                 self.faulty |= {op} if op else set()
         self.ever_found.update(self.findings.values())

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from midge.dtypes import FLOAT32, INT2, INT4, INT8, INT16, INT32, INT64, Array
+from midge.errors import ModelError
 from midge.graph import Op, Quantization, Tensor
 from midge.ops import definition
 from midge.rewrite.patch import Patch, Results
@@ -13,6 +15,7 @@ from midge.rewrite.patch import Patch, Results
 BIAS_PLACES = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _LSTM_BIASES = range(12, 16)
+_SAME_SCALE = 1e-4  # relative. A bias this near to the scale of the sums keeps its integers
 _MOST_COPIES = 64  # of a layer, for the matrices of a batch or for groups
 
 
@@ -27,20 +30,19 @@ def data_input(op: Op) -> Tensor:
 
 def plain_operands(p: Patch, op: Op) -> Results:
     """Weights of under 8 bits become int8, biases for int16 become int64, and indices int32."""
-    inputs, options, x, biases = list(op.inputs), {}, data_input(op), bias_places(op)
+    inputs, changes, x, biases = list(op.inputs), dict[str, Any](), data_input(op), bias_places(op)
     for place, tensor in enumerate(op.inputs):
         if tensor is None or tensor.data is None:
             continue
         if place in biases:
             if x.dtype is INT16 and tensor.dtype is not INT64:
                 inputs[place] = replace(tensor, dtype=INT64, data=tensor.data.astype(np.int64))
-                options = {"quantized_bias_type": "INT64"} if "quantized_bias_type" in op.options else {}
+                changes = {"quantized_bias_type": "INT64"} if "quantized_bias_type" in op.options else {}
                 p.is_exact = tensor.dtype is not INT32  # an int64 sum is rounded in another way
         elif tensor.dtype in (INT2, INT4) and x.dtype is not FLOAT32 and not tensor.blocks:
             inputs[place] = replace(tensor, dtype=INT8)
         elif tensor.dtype is INT64 and op.outputs[0].dtype is not INT64 and INT32.holds(tensor.data):
             inputs[place] = replace(tensor, dtype=INT32, data=tensor.data.astype(np.int32))
-    changes: dict[str, object] = dict(options)
     if op.kind == "DEPTHWISE_CONV_2D":
         changes["depth_multiplier"] = op.input(1).shape[3] // x.shape[3]
     if op.kind == "TRANSPOSE" and (order := op.input(1).data) is not None and (order < 0).any():
@@ -49,8 +51,44 @@ def plain_operands(p: Patch, op: Op) -> Results:
     return None if is_same else p.redo(inputs, **changes)
 
 
+def requantized_layer(p: Patch, op: Op) -> Results:
+    """For weights with a zero point that TFLM ignores, and for a bias with another scale than the sums'."""
+    if op.kind not in BIAS_PLACES or op.input(1).dtype is not INT8 or op.input(1).data is None:
+        return None
+    if not (data_input(op).quantization and op.input(1).quantization):
+        return None
+    p.is_exact = False
+    return p.redo(with_symmetric_weights(p, op, list(op.inputs)))
+
+
+def with_symmetric_weights(p: Patch, op: Op, inputs: list[Tensor | None]) -> list[Tensor | None]:
+    """Weights lose their zero point. Only a filter that then overflows int8 gets a larger scale."""
+    weights, axis, x = op.input(1), definition(op.kind).channel_axis or 0, data_input(op)
+    assert weights.quantization and x.quantization
+    centred = np.moveaxis(np.asarray(weights.data), axis, -1) - np.array(weights.quantization.zero_points)
+    stretch = np.maximum(abs(centred).reshape(-1, centred.shape[-1]).max(axis=0) / INT8.max, 1)
+    p.is_exact &= bool((stretch == 1).all())
+    scales, data = weights.quantization.scales * stretch, np.moveaxis(np.round(centred / stretch), -1, axis)
+    inputs[1] = replace(
+        weights, dtype=INT8, quantization=Quantization(scales, 0, axis), data=data.astype(np.int8, order="C")
+    )
+    for place in bias_places(op):
+        bias, sums = op.input(place), Quantization(scales * x.quantization.scales[0])
+        if bias.data is None:
+            continue
+        values, own = bias.data.ravel() / stretch, bias.quantization
+        if own and len(own.scales) not in (1, stretch.size):
+            own = None
+        if own and not np.allclose(own.scales * stretch, sums.scales, rtol=_SAME_SCALE, atol=0):
+            values, p.is_exact = (bias.data.ravel() - own.zero_points) * own.scales / sums.scales, False
+        if not bias.dtype.holds(values := np.round(values)):
+            raise ModelError(f"has no room in {bias} for the scale of its sums.")
+        inputs[place] = replace(bias, quantization=sums, data=values.astype(bias.dtype.numpy))
+    return inputs
+
+
 def float_weights(p: Patch, op: Op) -> Results:
-    """A hybrid layer rounds its input to 8 bits as it runs. This one does not, so it is the nearer to float."""
+    """A hybrid layer rounds its input to 8 bits as it runs. This one does not, so results move."""
     narrow = [tensor for tensor in op.inputs if tensor and tensor.dtype in (INT2, INT4, INT8)]
     is_layer = op.kind in (*BIAS_PLACES, "BATCH_MATMUL", "EMBEDDING_LOOKUP", "SVDF", _LSTM)
     if not (is_layer and narrow and op.outputs[0].dtype is FLOAT32):

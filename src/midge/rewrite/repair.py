@@ -43,7 +43,7 @@ class GraphRewrite:
 
 @dataclass(frozen=True)
 class OpRewrite:
-    """`replace` is tried on each op with a finding. Its patch is kept only if that has none, or loses them."""
+    """`replace` is tried on each op with a finding. Its patch counts only if it ends up with none."""
 
     name: str
     action: str
@@ -51,6 +51,7 @@ class OpRewrite:
     also: tuple[str, ...] = ()  # kinds of op that need no finding, where others have taken this rewrite
 
 
+_SIGNATURE = GraphRewrite("signature", "keeps the chosen signature alone", calls.keep_signature)
 # In the order in which they are tried: of two that cure an op, the better comes first.
 REWRITES = (
     GraphRewrite("shapes", "writes the shape that follows for each tensor", storage.keep_shapes),
@@ -62,9 +63,10 @@ REWRITES = (
     GraphRewrite("dilation", "dilates the convolution inside a space-to-batch", dilation.dilate),
     GraphRewrite("spectra", "takes spectra with SignalRfft, which LiteRT lacks", spectra.use_rfft, False),
     OpRewrite("operands", "gives constants and options the form that TFLM takes", layers.plain_operands),
-    GraphRewrite("int64", "makes int64 tensors int32, inputs and outputs too", types.narrow_int64, False),
+    GraphRewrite("int64", "makes int64 tensors int32, which their values must fit", types.narrow_int64, False),
     OpRewrite("uint8", "computes in int8, between uint8 inputs and outputs", types.signed, types.RENAMING),
     OpRewrite("hybrid", "stores the weights of hybrid layers as float32", layers.float_weights),
+    OpRewrite("weights", "makes weights symmetric, and scales the bias to suit", layers.requantized_layer),
     OpRewrite("matmul", "makes a FULLY_CONNECTED of each constant matrix", layers.dense_matmul),
     OpRewrite("groups", "gives each group a convolution of its own", layers.split_groups),
     OpRewrite("joins", "joins ten tensors at a time", joins.in_tens),
@@ -83,15 +85,12 @@ def repair(
     signature: str | None = None,
 ) -> Repaired:
     """`graph` stays as it is. With `signature`, the result has that one alone."""
-    draft = Draft(graph, arithmetic, custom or {})
-    structure = structure_hash(graph)
-    if signature is not None:
-        calls.keep_signature(draft, signature)
+    draft = Draft(graph, arithmetic, custom or {}, signature)
     draft.examine()
     at_first, repairs, cured = draft.findings, [], dict[Fault, Repair]()
-    for rewrite in REWRITES:
+    for rewrite in (_SIGNATURE, *(REWRITES if at_first else ())):
         before = set(draft.findings.values())
-        if not before or not (made := _apply(rewrite, draft)):
+        if not (made := _apply(rewrite, draft)):
             continue
         types.drop_round_trips(draft)
         draft.tidy()
@@ -105,7 +104,9 @@ def repair(
         for finding, fault in at_first.items()
         if fault not in left and fault[0] not in still_faulty
     }
-    storage.finish(draft, has_changed=graph.is_resized or structure != structure_hash(draft.graph))
+    storage.finish(
+        draft, has_changed=graph.is_resized or structure_hash(graph) != structure_hash(draft.graph)
+    )
     raise_versions(draft.graph)
     return Repaired(draft.graph, tuple(repairs), cures)
 

@@ -1,4 +1,4 @@
-"""Repairs that compute an op in another type: int8 for uint8, int32 for int64, and float32 as a last resort."""
+"""Repairs that compute an op in another type: int8 for uint8, int32 for int64, or else float32."""
 
 from dataclasses import replace
 
@@ -8,9 +8,8 @@ from midge.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8
 from midge.formats.tflite import schema
 from midge.graph import Op, Quantization, Tensor
 from midge.lower.scales import passed_on
-from midge.ops import definition
 from midge.rewrite.draft import Draft, is_pure, operands, writers
-from midge.rewrite.layers import BIAS_PLACES, bias_places, data_input
+from midge.rewrite.layers import BIAS_PLACES, bias_places, with_symmetric_weights
 from midge.rewrite.patch import Patch, Results
 
 RENAMING = ("RESHAPE", "SQUEEZE")  # TFLM takes uint8 in these, but they need not break a run of int8
@@ -39,7 +38,7 @@ def signed(p: Patch, op: Op) -> Results:
     p.is_exact = op.kind != "FULLY_CONNECTED" and (op.kind in _SAME_IN_INT8 or _only_moves(op))
     inputs = [_signed(p, x) if x and x.dtype is UINT8 else x for x in op.inputs]
     if op.kind in BIAS_PLACES and op.kind != "FULLY_CONNECTED" and op.input(1).data is not None:
-        inputs = _with_symmetric_weights(p, op, inputs)
+        inputs = with_symmetric_weights(p, op, inputs)
     outputs = [
         p.tensor(y.shape, INT8, _less_128(y.quantization)) if y.dtype is UINT8 else replace(y)
         for y in op.outputs
@@ -60,26 +59,6 @@ def _signed(p: Patch, x: Tensor) -> Tensor:
 def _less_128(old: Quantization | None) -> Quantization:
     old = old or Quantization(1.0)
     return Quantization(old.scales, np.array(old.zero_points) - 128, old.axis)
-
-
-def _with_symmetric_weights(p: Patch, op: Op, inputs: list[Tensor | None]) -> list[Tensor | None]:
-    """An int8 convolution has no zero point for its weights. Only a filter that then overflows is rescaled."""
-    weights, axis, x = op.input(1), definition(op.kind).channel_axis or 0, data_input(op)
-    assert weights.quantization and x.quantization
-    centred = np.moveaxis(np.asarray(weights.data), axis, -1) - np.array(weights.quantization.zero_points)
-    stretch = np.maximum(abs(centred).max(axis=(0, 1, 2)) / INT8.max, 1)
-    p.is_exact &= bool((stretch == 1).all())
-    scales, data = weights.quantization.scales * stretch, np.moveaxis(np.round(centred / stretch), -1, axis)
-    inputs[1] = replace(
-        weights, dtype=INT8, quantization=Quantization(scales, 0, axis), data=data.astype(np.int8, order="C")
-    )
-    for place in bias_places(op):
-        bias, scale = op.input(place), Quantization(scales * x.quantization.scales[0])
-        if bias.data is not None:
-            inputs[place] = replace(
-                bias, quantization=scale, data=np.round(bias.data / stretch).astype(np.int32)
-            )
-    return inputs
 
 
 def narrow_int64(draft: Draft) -> bool:
@@ -106,7 +85,7 @@ def in_float(p: Patch, op: Op) -> Results:
     if not quantized or not is_pure(op) or op.kind in (*BIAS_PLACES, "QUANTIZE", "DEQUANTIZE", "CAST"):
         return None
     moves = _only_moves(op) and len({tensor.quantization for tensor in quantized}) == 1
-    p.is_exact = moves
+    p.is_exact = moves and not op.kind.startswith("PAD")  # which now pads with a true zero
     results = p.redo(
         [p.real(x) if x and x in quantized else x for x in op.inputs],
         [p.tensor(y.shape, FLOAT32) if y in quantized else replace(y) for y in op.outputs],

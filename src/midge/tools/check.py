@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from midge.api import Finding, TensorInfo
-from midge.api.model import ModelSource, load_program
-from midge.api.recipe import LoadKeywords
+from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.compiler import Compiled
 from midge.errors import InputError
 from midge.graph import Op
@@ -96,9 +95,9 @@ def check(
 
     require_core(target)
     budgets = [None if size is None else byte_count(size) for size in (ram, flash)]
-    program = load_program(model, **loading)
-    export = generate(program, target=target, optimize=optimize, ram=budgets[0])
-    return check_export(export, *budgets, measure=measure)
+    recipe = Recipe.of(model, LoadOptions(**loading))
+    export = generate(recipe.program(), target=target, optimize=optimize, ram=budgets[0])
+    return check_export(recipe, export, *budgets, measure=measure)
 
 
 def require_core(target: str) -> None:
@@ -106,7 +105,9 @@ def require_core(target: str) -> None:
         raise InputError("the target c99 has no core to measure for. Name one, such as cortex-m4.")
 
 
-def check_export(export: Export, ram: int | None, flash: int | None, *, measure: bool) -> Check:
+def check_export(
+    recipe: Recipe, export: Export, ram: int | None, flash: int | None, *, measure: bool
+) -> Check:
     from midge.tools.fit import footprint
 
     program, layout = export.compiled.program, export.compiled.layout
@@ -135,7 +136,7 @@ def check_export(export: Export, ram: int | None, flash: int | None, *, measure:
         fits=fits_ram and fits_flash,
         banded_arena_bytes=layout.arena_bytes if bands and ram is not None else None,
         bands=bands,
-        findings=tuple(map(Finding._of, program.findings)),
+        findings=recipe.with_repairs(map(Finding._of, program.findings)),
         warnings=tuple(ruins(program.graph)),
         other_arithmetics=program.other_arithmetics,
         tflm_arena_bytes=arena.total_bytes if arena else None,

@@ -98,7 +98,8 @@ def _new_types(source: Program, result: Program) -> Iterable[str]:
     for role in ("input", "output"):
         for old, new in zip(getattr(source.main, f"{role}s"), getattr(result.main, f"{role}s"), strict=True):
             if old.dtype is not new.dtype:
-                yield f"The type of {role} {result.graph.public_name(new)!r} is {new.dtype}, in place of {old.dtype}."
+                name = result.graph.public_name(new)
+                yield f"The type of {role} {name!r} is {new.dtype}, in place of {old.dtype}."
 
 
 def _runner(program: Program) -> _Runner:

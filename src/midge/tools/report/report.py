@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from midge.api.model import ModelSource, load_program
-from midge.api.recipe import LoadKeywords
+from midge.api.model import ModelSource
+from midge.api.recipe import LoadKeywords, LoadOptions, Recipe
 from midge.data import DataSource, Preprocessing
 from midge.data.preprocessing import given_options
 from midge.errors import InputError
@@ -71,7 +71,8 @@ def report(
     front_end = preprocessing.front_end if isinstance(preprocessing, Preprocessing) else None
     sources = [model, data, float_model, dump, sample, front_end, *evaluation_options.values()]
     with staged_file(path, "report", _START, sources) as file:
-        program = load_program(model, **loading)
+        recipe = Recipe.of(model, LoadOptions(**loading))
+        program = recipe.program()
         if len(program.main.ops) > MAX_OPS:
             raise InputError(
                 f"{program.graph.source}: it has {len(program.main.ops):,} ops, and a report shows "
@@ -87,7 +88,7 @@ def report(
                 raise
             warnings.append(f"The model was not scored: {error}")
         export = generate(program, target=target, optimize=optimize, ram=budgets[0])
-        checked = check_export(export, *budgets, measure=measure)
+        checked = check_export(recipe, export, *budgets, measure=measure)
         result = Report(Path(path), checked, evaluation, quantization, dumped, tuple(warnings))
         counts = instruction_counts(export) if checked.stack_method == "run" else None
         file.write(render_page(result, export.compiled, counts))
