@@ -53,12 +53,14 @@ def plain_operands(p: Patch, op: Op) -> Results:
 
 def requantized_layer(p: Patch, op: Op) -> Results:
     """For weights with a zero point that TFLM ignores, and for a bias with another scale than the sums'."""
-    if op.kind not in BIAS_PLACES or op.input(1).dtype is not INT8 or op.input(1).data is None:
+    weights = op.input(1)
+    if op.kind not in BIAS_PLACES or weights.dtype is not INT8 or weights.data is None:
         return None
-    if not (data_input(op).quantization and op.input(1).quantization):
+    if not (data_input(op).quantization and weights.quantization):
         return None
-    p.is_exact = False
-    return p.redo(with_symmetric_weights(p, op, list(op.inputs)))
+    inputs = with_symmetric_weights(p, op, list(op.inputs))
+    p.is_exact &= not any(weights.quantization.zero_points)
+    return None if p.is_exact else p.redo(inputs)
 
 
 def with_symmetric_weights(p: Patch, op: Op, inputs: list[Tensor | None]) -> list[Tensor | None]:

@@ -63,7 +63,9 @@ REWRITES = (
     GraphRewrite("dilation", "dilates the convolution inside a space-to-batch", dilation.dilate),
     GraphRewrite("spectra", "takes spectra with SignalRfft, which LiteRT lacks", spectra.use_rfft, False),
     OpRewrite("operands", "gives constants and options the form that TFLM takes", layers.plain_operands),
-    GraphRewrite("int64", "makes int64 tensors int32, which their values must fit", types.narrow_int64, False),
+    GraphRewrite(
+        "int64", "makes int64 tensors int32, which their values must fit", types.narrow_int64, False
+    ),
     OpRewrite("uint8", "computes in int8, between uint8 inputs and outputs", types.signed, types.RENAMING),
     OpRewrite("hybrid", "stores the weights of hybrid layers as float32", layers.float_weights),
     OpRewrite("weights", "makes weights symmetric, and scales the bias to suit", layers.requantized_layer),
