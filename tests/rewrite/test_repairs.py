@@ -58,6 +58,12 @@ def legacy_convolution(zero_point, low, high):
     return op("MAX_POOL_2D", op("RESHAPE", y, [1, 25, 1, 4]), filter_height=2, filter_width=1)
 
 
+def grouped(b):
+    scales = np.arange(1, 7) / 900
+    bias = held([500] * 6, "int32", Q(scales / 100))
+    return op("CONV_2D", fed((1, 2, 2, 6), "int8", Q(0.01)), weights((6, 1, 1, 2), Q(scales)), bias)(b)
+
+
 def nested_composites(b):
     def call(outer, index, x):
         return outer.op("STABLEHLO_COMPOSITE", [x], shape=x.shape, decomposition_subgraph_index=index)
@@ -115,7 +121,7 @@ ROWS = [
     ("matmul", per_column((2, 3, 8), (2, 8, 4), "int16"), 0),
     (
         "groups",
-        op("CONV_2D", fed((1, 2, 2, 6), "int8", Q(0.01)), weights((6, 1, 1, 2), Q(np.arange(1, 7) / 900))),
+        grouped,
         0,
     ),
     ("joins", joined(111), 0),
