@@ -38,7 +38,7 @@ def load(
     preserve_tensors: bool = False,
     **loading: Unpack[LoadKeywords],
 ) -> Model:
-    """Read a .tflite file, from its path or its bytes, and compile it.
+    """Read a .tflite or ONNX file, from its path or its bytes, and compile it.
 
     `engine` is "native" or "reference". `isa` forces one of `supported_isas()` on the native engine.
     With `preserve_tensors` no memory is reused, so that `Model.tensor` can read every tensor.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from midge import limits
 from midge.api.description import Description
@@ -18,7 +18,8 @@ from midge.engines import Binary, Engine, NativeCode, NativeEngine, ReferenceEng
 from midge.engines.cache import cached
 from midge.errors import InputError, ModelError
 from midge.fixedpoint.scales import Arithmetic
-from midge.formats.tflite import read_bytes, read_content
+from midge.formats.recognition import is_onnx
+from midge.formats.tflite import read_bytes, read_content, write_bytes
 from midge.graph import Graph
 from midge.isa import Target
 from midge.lower import prepare
@@ -26,6 +27,9 @@ from midge.ops.common.node import Prepare
 from midge.rewrite import Repaired, repair
 from midge.steps import Program
 from midge.targets import host_target
+
+if TYPE_CHECKING:
+    from midge.formats.onnx import Reading
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -64,6 +68,19 @@ class LoadOptions:
                     f"each of `ops` must be decorated with midge.custom.op, which {op!r} is not."
                 )
 
+    def read_onnx(self, model: ModelSource, keep_layout: bool = False) -> Reading:
+        from midge.formats.onnx import read_onnx  # an extra, and slow to import
+
+        source = model if isinstance(model, str | os.PathLike) else bytes(model)
+        return read_onnx(source, input_shapes=self.input_shapes, keep_layout=keep_layout)
+
+    def repair(self, graph: Graph) -> Repaired:
+        return repair(graph, Arithmetic.named(self.arithmetic), self._custom, self.signature)
+
+    @property
+    def _custom(self) -> dict[str, Prepare]:
+        return {op.kind: op.prepare for op in self.ops}
+
 
 @dataclass(frozen=True)
 class Recipe(LoadOptions):
@@ -80,6 +97,11 @@ class Recipe(LoadOptions):
 
     @classmethod
     def of(cls, model: ModelSource, options: LoadOptions | None = None, **running: Any) -> Recipe:
+        """An ONNX model is converted here, so a pickle and the compile cache hold it whole, as a .tflite."""
+        if is_onnx(model):
+            recipe = cls(b"", **vars(options) if options else {}, **running)
+            graph = recipe.repair(recipe.read_onnx(model).graph).graph
+            return replace(recipe, content=write_bytes(graph), source=graph.source, input_shapes=None)
         if isinstance(model, bytes | bytearray | memoryview):
             content, source = bytes(model), "model"
         elif isinstance(model, str | os.PathLike):
@@ -96,8 +118,7 @@ class Recipe(LoadOptions):
         return prepare(graph, Arithmetic.named(self.arithmetic), self._custom, main)
 
     def repaired(self) -> Repaired:
-        graph, _ = self._resized()
-        return repair(graph, Arithmetic.named(self.arithmetic), self._custom, self.signature)
+        return self.repair(self._resized()[0])
 
     def with_repairs(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """The repairs are tried, so that a finding names `midge convert` only where that is a remedy."""
@@ -113,10 +134,6 @@ class Recipe(LoadOptions):
         main = graph.subgraph_of(self.signature)
         graph.resize_inputs(main, self.input_shapes or {})
         return graph, main
-
-    @property
-    def _custom(self) -> dict[str, Prepare]:
-        return {op.kind: op.prepare for op in self.ops}
 
     def build(self) -> tuple[Description, Engine]:
         if self.engine not in ("native", "reference"):

@@ -18,10 +18,11 @@ from midge.tools import convert as tool
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @click.option("-o", "--output", metavar="OUT.tflite", type=PATH, required=True, help="Where to write.")
 @click.option("--input", "inputs", type=PATH, multiple=True, help="Compare on this .npy or raw file.")
+@click.option("--keep-layout", is_flag=True, help="Keep the NCHW of an ONNX model's inputs and outputs.")
 @model_options
 @json_option
 def convert(model_path: Path, output: Path, as_json: bool, **options: Any) -> None:
-    """Write MODEL as a .tflite file that stock TFLM runs right.
+    """Write MODEL, an ONNX or .tflite file, as a .tflite file that stock TFLM runs right.
 
     The exit status is 1 if findings are left. The file is written even then.
     """

@@ -85,8 +85,9 @@ class Draft:
         """Drop the subgraphs, ops, tensors and metadata that a change has left without a use."""
         graph = self.graph
         self.keep_subgraphs(sorted({n for entry in self.entries for n in reached_from(graph, entry)}))
+        named = {t for each in graph.signatures for t in (*each.inputs.values(), *each.outputs.values())}
         for subgraph in graph.subgraphs:
-            needed, kept = {*subgraph.inputs, *subgraph.outputs}, []
+            needed, kept = {*subgraph.inputs, *subgraph.outputs, *named}, []
             for op in reversed(subgraph.ops):
                 if not is_pure(op) or needed.intersection(op.outputs):
                     needed.update(operands(op))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from midge.errors import ModelError, RunError
 from midge.fixedpoint.scales import Arithmetic
 from midge.formats.tflite.attachments import structure_hash
@@ -80,6 +82,7 @@ REWRITES = (
 )
 
 
+@np.errstate(all="ignore")  # a file may have any scale
 def repair(
     graph: Graph,
     arithmetic: Arithmetic = Arithmetic.TFLM,
@@ -131,7 +134,7 @@ def _patched(rewrite: OpRewrite, op: Op, arithmetic: Arithmetic, depth: int) -> 
     """A patch with no findings, if the rewrite leads to one."""
     patch = Patch(op, arithmetic)
     try:
-        if not op.outputs or (results := rewrite.replace(patch, op)) is None:
+        if not any(y.size for y in op.outputs) or (results := rewrite.replace(patch, op)) is None:
             return None
         drafted, patch.ops = patch.finish(results), []
         for new in drafted:

@@ -12,7 +12,7 @@ import tflite
 from midge import limits
 from midge.dtypes import BOOL, TENSOR_TYPES, Array, DType, Shape, opaque
 from midge.errors import ModelError, UnsupportedError
-from midge.formats.frameworks import refuse_framework_file
+from midge.formats.recognition import refuse_framework_file
 from midge.formats.tflite import attachments, c_array, newer, packing, schema
 from midge.formats.tflite.compression_metadata import Listed, insert_decodes, listed_tensors
 from midge.formats.tflite.sparsity import Level, Sparsity

@@ -1,10 +1,14 @@
-"""What to do with a model that a training framework has saved in its own format."""
+"""Tells what a model is, if it is no .tflite: ONNX, or a training framework's own format."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from midge.errors import UnsupportedError
 
+# ONNX has no identifier. It starts with field 1, a small version, and then the tag of a later field.
+_ONNX_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _FROM_PYTORCH = (
     "PyTorch",
     "model.load_state_dict(torch.load({path}))  # into your own class, or model = torch.jit.load(...)",
@@ -25,6 +29,22 @@ _BY_SUFFIX = dict.fromkeys((".pt", ".pth"), _FROM_PYTORCH) | dict.fromkeys(
     (".keras", ".h5", ".hdf5"), _FROM_KERAS
 )
 _SAVED_MODEL = "saved_model.pb"
+
+
+def is_onnx(model: object) -> bool:
+    """By its first bytes, or else by its name."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        start, suffix = bytes(model[:8]), ""
+    elif isinstance(model, str | os.PathLike):
+        start, suffix = b"", Path(model).suffix.lower()
+        with suppress(OSError):
+            if Path(model).is_file():  # a pipe can be read only once
+                with Path(model).open("rb") as file:
+                    start = file.read(8)
+    else:
+        return False
+    looks_so = suffix != ".pb" and bool(_ONNX_START.match(start))  # a SavedModel starts in the same way
+    return start[4:] != b"TFL3" and (suffix == ".onnx" or looks_so)
 
 
 def refuse_framework_file(model: str | os.PathLike[str]) -> None:
