@@ -144,7 +144,7 @@ ROWS = [
     ("compose", op("SELECT_V2", FLAGS, INTEGERS, INTEGERS, dtype="int32"), 0),
     ("compose", op("REDUCE_ANY", FLAGS, [0]), 0),
     ("compose", op("REDUCE_PROD", REALS, [-1, 1]), 1e-6),
-    ("compose", op("SPACE_TO_BATCH_ND", BYTES, [2], [[0, 1]]), 0),
+    *(("compose", op("SPACE_TO_BATCH_ND", x, [2], [[0, 1]]), 0) for x in (BYTES, REALS)),
     ("float", op("GATHER", fed((4, 2), "int16", Q(0.37)), [3, 0, 0]), 0),
     ("float", op("SOFTMAX", fed((1, 600), "int8", Q(0.3)), beta=1.0, quantization=Q(1 / 256, -128)), 1),
     ("gather", op("TRANSPOSE", fed((2, 1, 2, 3, 2, 2)), [5, 3, 1, 0, 2, 4]), 0),

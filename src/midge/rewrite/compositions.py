@@ -182,7 +182,7 @@ def _in_halves(p: Patch, op: Op) -> Results:
 
 
 def _pad_first(p: Patch, op: Op) -> Results:
-    """TFLM's SPACE_TO_BATCH_ND does not pad with the zero point, but its PAD does."""
+    """TFLM's SPACE_TO_BATCH_ND pads with whatever its arena held."""
     x, paddings = op.input(0), op.input(2).data
     if paddings is None or not paddings.any():
         return None
@@ -209,7 +209,7 @@ _COMPOSITIONS: dict[str, tuple[Collection[DType], Callable[[Patch, Op], Results]
     "SELECT": ([BOOL], _select),
     "SELECT_V2": ([BOOL], _select),
     "SIGN": (_NUMBERS, _sign),
-    "SPACE_TO_BATCH_ND": ([INT8], _pad_first),
+    "SPACE_TO_BATCH_ND": ([FLOAT32, INT8], _pad_first),
     "TILE": (NUMERIC_TYPES, _tile),
     **dict.fromkeys(("GATHER", "GATHER_ND", "MIRROR_PAD", "TRANSPOSE"), ([INT32], _in_halves)),
 }
