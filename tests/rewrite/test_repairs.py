@@ -1,4 +1,6 @@
-"""Each repair leaves no finding, keeps the results as well as it says, and gives a model that TFLM runs right."""
+"""Each repair leaves no finding, moves results no more than it says, and gives a model that TFLM runs."""
+
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -157,7 +159,7 @@ def check(model, result, bound):
     actual = reference(result.content, runs)
     assert not result.findings
     assert all(each.exact for each in result.repairs) == (bound == 0)
-    for ours, theirs in zip(sum(actual, []), sum(reference(model, runs), []), strict=True):
+    for ours, theirs in zip(chain(*actual), chain(*reference(model, runs)), strict=True):
         unit = abs(theirs).max() if theirs.dtype.kind == "f" else 1
         np.testing.assert_allclose(ours.astype(float), theirs, rtol=0, atol=bound * unit)
     assert_same_runs(oracles.tflm(result.content, runs), actual)

@@ -204,9 +204,13 @@ class Model:
             raise InputError(f"{self._source}: {tensors[index]} never holds a value.")
         return np.array(tensors[index].data)
 
-    @cached_property
+    @property
     def findings(self) -> tuple[Finding, ...]:
         """Each place where TFLM would refuse this model, abort, or be wrong."""
+        return self._findings
+
+    @cached_property
+    def _findings(self) -> tuple[Finding, ...]:
         return self._recipe.with_repairs(self._description.findings)
 
     @property

@@ -68,12 +68,13 @@ def _dilated(p: Patch, first: Op, conv: Op, last: Op) -> Tensor | None:
     is_same = np.array_equal(margins[1:3], np.stack([spans // 2, spans - spans // 2], axis=1))
     x = p.reshape(x, *as_image(x.shape))
     changes: dict[str, Any] = {"dilation_h_factor": int(rates[1]), "dilation_w_factor": int(rates[2])}
+    changes["padding"] = "SAME" if is_same else "VALID"
     return p.add(
         conv.kind,
         x if is_same else _with_margins(p, x, margins),
         *conv.inputs[1:],
         quantization=conv.outputs[0].quantization,
-        **options | changes | {"padding": "SAME" if is_same else "VALID"},
+        **options | changes,
     )
 
 

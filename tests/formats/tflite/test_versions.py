@@ -6,7 +6,6 @@ import midge
 from midge.formats.tflite import read_bytes, read_file
 from midge.formats.tflite.versions import least_version
 from tests.support import needs, oracles
-from tests.support.sketches import fed, model_of, op
 
 
 def test_they_equal_those_of_the_tensorflow_converter():
@@ -24,6 +23,7 @@ def test_they_equal_those_of_the_tensorflow_converter():
 
 
 def test_a_graph_that_comes_with_none_gets_those_that_litert_needs():
-    content = midge.convert(model_of(op("BROADCAST_TO", fed((2,)), [3, 2]))).content
+    b = midge.GraphBuilder()
+    content = midge.convert(b.build(b.op("BROADCAST_TO", [b.input((2,)), [3, 2]]))).content
     assert read_bytes(content).subgraphs[0].ops[0].version == 2
     assert oracles.litert(content, [[np.float32([1, 2])]], "AUTO")[0][0].tolist() == [[1, 2]] * 3

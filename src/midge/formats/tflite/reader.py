@@ -76,7 +76,7 @@ def read_bytes(content: bytes, source: str = "model") -> Graph:
 def _check_header(header: bytes, size: int, source: str) -> None:
     if header[4:8] != schema.FILE_IDENTIFIER:
         cause = "it lacks the TFL3 identifier" if header else "it is empty"
-        raise ModelError(f"{source}: not a .tflite model: {cause}. Give the TFLite converter's output.")
+        raise ModelError(f"{source}: not a .tflite model: {cause}. Give a .tflite or an .onnx file.")
     limits.FILE_BYTES.check(size, f"{source}: the file has {size:,} bytes")
 
 

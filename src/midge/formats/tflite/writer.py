@@ -17,7 +17,10 @@ _LAST_ONE_BYTE_OPCODE = 127
 
 
 def write_bytes(graph: Graph) -> bytes:
-    return attachments.with_archive(_Writer().model(graph), graph.archive)
+    try:
+        return attachments.with_archive(_Writer().model(graph), graph.archive)
+    except flatbuffers.builder.BuilderSizeError:
+        raise ModelError(f"{graph.source}: it would take over 2 GiB, more than a flatbuffer holds.") from None
 
 
 def _missing_block_tensors(subgraph: Subgraph) -> list[Tensor]:
