@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from midge.tools.diff.grid import Grid, is_quantized
+from midge.grid import Grid, is_quantized
 from midge.tools.diff.remedies import FIXED_RANGES, percent
 from midge.tools.diff.trials import Trials
 

@@ -7,7 +7,7 @@ import numpy as np
 from midge.api import TensorInfo
 from midge.dtypes import FLOAT16, Array
 from midge.graph import Graph, Quantization, Tensor
-from midge.tools.diff.grid import is_quantized
+from midge.grid import is_quantized
 
 _ALIKE = 0.5  # the relative error below which two constants may be the same one
 _FEW_VALUES = 16  # fewer may be that alike by chance

@@ -12,7 +12,7 @@ from midge.errors import ModelError, RunError
 from midge.graph import Op, Tensor
 from midge.tools.diff.comparison import Comparison
 from midge.tools.diff.effects import LOSSLESS, output_effects
-from midge.tools.diff.grid import Grid, Span
+from midge.grid import Grid, Span
 from midge.tools.diff.outputs import OutputPart, output_parts
 from midge.tools.diff.rewrite import Change
 

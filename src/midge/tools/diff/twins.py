@@ -19,7 +19,7 @@ from midge.graph import Tensor
 from midge.tools.diff.blame import LayerError, blame, layer_errors
 from midge.tools.diff.comparison import Comparison
 from midge.tools.diff.constants import is_rounded
-from midge.tools.diff.grid import is_quantized
+from midge.grid import is_quantized
 from midge.tools.diff.probe import Probe
 from midge.tools.diff.remedies import Remedy, percent, tried_remedies
 from midge.tools.diff.trials import Trials

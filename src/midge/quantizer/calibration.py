@@ -1,0 +1,50 @@
+"""All that the samples tell of a float network, gathered in two passes over them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from midge.dtypes import INT8, DType
+from midge.graph import Tensor
+from midge.quantizer.extents import Extents
+from midge.quantizer.layers import Layer
+from midge.quantizer.network import Network
+from midge.quantizer.ranges import Histograms, Ranges
+from midge.quantizer.runner import Runner
+from midge.quantizer.samples import Samples
+from midge.quantizer.weights import Moments, RoundedWeights, moments_by_weights, round_weights
+
+_LARGEST_BIAS = 2**29  # steps, which leaves the sum of products room in an int32
+_LEAST_MULTIPLIER = 2**-24
+
+
+@dataclass(frozen=True)
+class Calibration:
+    network: Network
+    extents: Extents
+    ranges: Ranges
+    moments: dict[Tensor, Moments]  # by the weights
+    _rounded: dict[tuple[Tensor, DType], RoundedWeights] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, runner: Runner, extents: Extents, samples: Samples, seed: int) -> Calibration:
+        network, random = runner.network, np.random.default_rng(seed)
+        histograms, moments = Histograms(extents, random), moments_by_weights(Layer.all_in(network), random)
+        for batch in runner.batches(samples, network.activations):
+            histograms.observe(batch)
+            for each in moments.values():
+                each.observe(batch)
+        return cls(network, extents, Ranges.chosen(network, extents, histograms), moments)
+
+    def rounded(self, weights: Tensor, dtype: DType) -> RoundedWeights:
+        if (weights, dtype) not in self._rounded:
+            moments = self.moments[weights]
+            least = np.max([self._least_scales(layer) for layer in moments.layers], axis=0)
+            self._rounded[weights, dtype] = round_weights(moments, dtype, least)
+        return self._rounded[weights, dtype]
+
+    def _least_scales(self, layer: Layer) -> np.ndarray:
+        source, result = (self.ranges.grid(tensor, INT8).scale for tensor in (layer.input, layer.output))
+        return np.asarray(np.maximum(abs(layer.bias) / _LARGEST_BIAS, result * _LEAST_MULTIPLIER) / source)
