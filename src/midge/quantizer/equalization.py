@@ -33,7 +33,7 @@ from midge.quantizer.partition import Group, partition
 _STRENGTH, _DEPTHWISE_STRENGTH = 0.5, 0.8
 _LEAST_FACTOR = 1e-3
 _LEAST_GAIN, _LEAST_GATED_GAIN = 1.2, 3  # in the power of the rounding error
-_LEAST_VALUES = 256  # that the samples gave of each channel
+_LEAST_VALUES = 32  # that the samples gave of each channel
 
 _KEEPING_CHANNELS = {
     *("RELU", "LEAKY_RELU", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
@@ -46,12 +46,29 @@ def equalize(network: Network, extents: Extents, runs: int, gates: bool) -> Netw
     """The same function, to within float's rounding. The network itself, if no channel is worth scaling."""
     gated = {x: op for op in network.ops if gates and (x := _gated_input(network, op))}
     carried = {op: [op.input(0)] if op in gated.values() else _carried(op) for op in network.ops}
-    ties = ([*inputs, *op.outputs] for op, inputs in carried.items() if inputs and op.kind != "LOGISTIC")
+    products = {op for op, inputs in carried.items() if op.kind == "MUL" and len(inputs) == 2}
+    passing = (op for op in network.ops if carried[op] and op not in products and op.kind != "LOGISTIC")
+    groups = partition(network.activations, ([*carried[op], *op.outputs] for op in passing))
+
+    free: set[Group] = set()
+    for group in reversed(dict.fromkeys(groups.values())):
+        writers = [network.writers.get(tensor) for tensor in group]
+        sources = [op for op in writers if op is None or op in products or not carried[op]]
+        onward = [groups[op.outputs[0]] for x in group for op in network.readers[x] if op in products]
+        # A product's factors are those of its inputs multiplied, so it cannot agree with another source.
+        is_settled = products.isdisjoint(sources) or len(sources) == 1
+        if is_settled and free.issuperset(onward) and all(_is_free(network, x, carried) for x in group):
+            free.add(group)
+
     factors: dict[Tensor, Array] = {}
-    for group in dict.fromkeys(partition(network.activations, ties).values()):
-        if all(_is_free(network, tensor, carried) for tensor in group):
-            found = _factors(network, extents, group, runs, _LEAST_GATED_GAIN if gated.keys() & group else _LEAST_GAIN)
-            factors |= {} if found is None else dict.fromkeys(group, found)
+    for group in filter(free.__contains__, dict.fromkeys(groups.values())):
+        if (writer := network.writers[group[0]]) in products:
+            given = [factors[tensor] for tensor in carried[writer] if tensor in factors]
+            found = np.prod(given, axis=0) if given else None
+        else:
+            least_gain = _LEAST_GATED_GAIN if gated.keys() & group else _LEAST_GAIN
+            found = _factors(network, extents, group, runs, least_gain)
+        factors |= {} if found is None else dict.fromkeys(group, found)
     if not factors:
         return network
     return network.replacing({op: list(_scaled(network, op, factors)) for op in network.ops})
@@ -75,8 +92,8 @@ def _carried(op: Op) -> list[Tensor]:
     if not inputs or len(outputs) != 1 or op.options.get(ACTIVATION, "NONE") not in ("NONE", "RELU"):
         return []
     output = outputs[0]
-    if op.kind == "MUL":  # only one factor carries them: the larger, which the other gates
-        inputs = [max(inputs, key=lambda tensor: tensor.size)] if len(set(inputs)) == len(inputs) else []
+    if op.kind == "MUL":
+        inputs = [tensor for tensor in inputs if tensor.extent(-1) > 1]
     elif op.kind in _REDUCTIONS:
         axes = op.input(1).data
         inputs = inputs if axes is not None and (axes % inputs[0].rank != inputs[0].rank - 1).all() else []
@@ -104,12 +121,13 @@ def _is_free(network: Network, tensor: Tensor, carried: dict[Op, list[Tensor]]) 
 
 def _factors(network: Network, extents: Extents, group: Group, runs: int, least_gain: float) -> Array | None:
     """What to divide each channel by, at most 1. None if that would gain too little."""
-    channels = group[0].extent(-1)
-    if channels < 2 or runs * max(tensor.size for tensor in group) < _LEAST_VALUES * channels:
+    channels, size = group[0].extent(-1), group[0].size
+    if channels < 2 or runs * size < _LEAST_VALUES * channels:
         return None
     readers = [layer for tensor in group for op in network.readers[tensor] if (layer := Layer.of(op))]
-    strength = _DEPTHWISE_STRENGTH if all(layer.is_depthwise for layer in readers) else _STRENGTH
-    shares = np.max([_shares(extents.visible(tensor)) for tensor in group], axis=0)
+    is_dense = any(not layer.is_depthwise and layer.input.size * 4 >= size for layer in readers)
+    strength = _STRENGTH if is_dense else _DEPTHWISE_STRENGTH
+    shares = np.max([_shares(extents.visible(tensor)) for tensor in group if tensor.size * 4 >= size], axis=0)
     factors = np.maximum(shares, _LEAST_FACTOR) ** strength
     for tensor in group:
         if network.writers[tensor].options.get(ACTIVATION) == "RELU6":  # no channel may clamp sooner

@@ -17,7 +17,8 @@ from midge.quantizer.layers import Layer
 from midge.quantizer.runner import Batch
 
 MAX_DEPTH = 2304  # inputs of a filter. Past it their covariance takes too much memory, and is left out
-_ROWS_A_RUN = 128
+_ROWS, _GROUPED_ROWS = 2**13, 2**11  # of im2col, over all the runs. Grouped layers have short rows
+_ROWS_A_SUM = 512
 _DAMPING = 0.05  # of the mean variance, added to each input's
 _BLOCK = 64  # inputs whose errors are passed on in one product
 _CLIPPINGS = {INT8: np.ones(1), INT4: np.linspace(1, 0.45, 12)}  # of a filter's largest weight
@@ -26,10 +27,11 @@ _CLIPPINGS = {INT8: np.ones(1), INT4: np.linspace(1, 0.45, 12)}  # of a filter's
 class Moments:
     """The mean and the covariance of the inputs that some layers' shared weights are multiplied by."""
 
-    def __init__(self, layers: Sequence[Layer], random: np.random.Generator) -> None:
+    def __init__(self, layers: Sequence[Layer], runs: int, random: np.random.Generator) -> None:
         self.layers, self._random = layers, random
         groups, _, taps, channels = layers[0].filters.shape
         depth = taps * channels
+        self._rows_a_run = -(-(_ROWS if groups == 1 else _GROUPED_ROWS) // runs)
         self._count, self._sums, self._squares = 0, np.zeros((groups, depth)), np.zeros((groups, depth))
         self._products = np.zeros((groups, depth, depth), np.float32) if depth <= MAX_DEPTH else None
         self._waiting: list[Array] = []
@@ -37,8 +39,8 @@ class Moments:
     def observe(self, batch: Batch) -> None:
         for layer in self.layers:
             inputs = batch[layer.input]
-            self._waiting.append(layer.rows(inputs, _ROWS_A_RUN * len(inputs), self._random))
-        if sum(rows.shape[1] for rows in self._waiting) >= 4 * _ROWS_A_RUN:
+            self._waiting.append(layer.rows(inputs, self._rows_a_run * len(inputs), self._random))
+        if sum(rows.shape[1] for rows in self._waiting) >= _ROWS_A_SUM:
             self._add_up()
 
     @property
@@ -68,7 +70,7 @@ class Moments:
             self._sums += rows.sum(1, np.float64)
             self._squares += np.einsum("gri,gri->gi", rows, rows, dtype=np.float64)
             if self._products is not None:
-                self._products += rows.transpose(0, 2, 1) @ rows
+                self._products += np.stack([group.T @ group for group in rows])
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,11 @@ class RoundedWeights:
     error: float  # the mean square that the rounding adds to the layer's outputs
 
 
-def moments_by_weights(layers: Sequence[Layer], random: np.random.Generator) -> dict[Tensor, Moments]:
+def moments_by_weights(layers: Sequence[Layer], runs: int, random: np.random.Generator) -> dict[Tensor, Moments]:
     sharing: dict[Tensor, list[Layer]] = {}
     for layer in layers:
         sharing.setdefault(layer.weights, []).append(layer)
-    return {weights: Moments(each, random) for weights, each in sharing.items()}
+    return {weights: Moments(each, runs, random) for weights, each in sharing.items()}
 
 
 def round_weights(moments: Moments, dtype: DType, least_scales: Array) -> RoundedWeights:
