@@ -68,7 +68,7 @@ class Assembly:
         outputs = [self._output(tensor) for tensor in self._floats.outputs]
         variables = {self._floats.variable_of(op): op.outputs[0] for op in self.types if op.kind == "READ_VARIABLE"}
         first_values = {
-            name: _rounded(value, self._own_grid(variables[name])) if value.dtype is FLOAT32 else value
+            name: _rounded(value, self.own_grid(variables[name])) if value.dtype is FLOAT32 else value
             for name, value in self._floats.first_values.items()
             if name in variables
         }
@@ -204,12 +204,12 @@ class Assembly:
         uses = (each for each in network.ops if each.kind.endswith("_VARIABLE") and network.variable_of(each) == name)
         return self._calibrated(next(t for each in uses for t in activations_of([*each.inputs, *each.outputs])), dtype)
 
-    def _own_grid(self, tensor: Tensor) -> Grid | None:
+    def own_grid(self, tensor: Tensor) -> Grid | None:
         return next(iter(self._forms.get(tensor, [None])))
 
     def _grid(self, tensor: Tensor, dtype: DType) -> Grid:
         """The grid that an activation was written on if that has this type, which saves a conversion."""
-        own = self._own_grid(tensor)
+        own = self.own_grid(tensor)
         return own if own and own.dtype is dtype else self._calibrated(tensor, dtype)
 
     def _calibrated(self, tensor: Tensor, dtype: DType) -> Grid:

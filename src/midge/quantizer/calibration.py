@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from midge.dtypes import INT8, DType
+from midge.dtypes import INT8, Array, DType
 from midge.graph import Tensor
 from midge.quantizer.extents import Extents
 from midge.quantizer.layers import Layer
@@ -22,7 +22,7 @@ _LEAST_MULTIPLIER = 2**-24
 
 @dataclass(frozen=True)
 class Calibration:
-    network: Network
+    runner: Runner  # of the float network. It keeps its tensors
     extents: Extents
     ranges: Ranges
     moments: dict[Tensor, Moments]  # by the weights
@@ -32,11 +32,15 @@ class Calibration:
     def of(cls, runner: Runner, extents: Extents, samples: Samples, seed: int) -> Calibration:
         network, random = runner.network, np.random.default_rng(seed)
         histograms, moments = Histograms(extents, random), moments_by_weights(Layer.all_in(network), len(samples), random)
-        for batch in runner.batches(samples, network.activations):
+        for batch in runner.batches(samples.during("Calibrating"), network.activations):
             histograms.observe(batch)
             for each in moments.values():
                 each.observe(batch)
-        return cls(network, extents, Ranges.chosen(network, extents, histograms), moments)
+        return cls(runner, extents, Ranges.chosen(network, extents, histograms), moments)
+
+    @property
+    def network(self) -> Network:
+        return self.runner.network
 
     def rounded(self, weights: Tensor, dtype: DType) -> RoundedWeights:
         if (weights, dtype) not in self._rounded:
@@ -45,6 +49,6 @@ class Calibration:
             self._rounded[weights, dtype] = round_weights(moments, dtype, least)
         return self._rounded[weights, dtype]
 
-    def _least_scales(self, layer: Layer) -> np.ndarray:
+    def _least_scales(self, layer: Layer) -> Array:
         source, result = (self.ranges.grid(tensor, INT8).scale for tensor in (layer.input, layer.output))
         return np.asarray(np.maximum(abs(layer.bias) / _LARGEST_BIAS, result * _LEAST_MULTIPLIER) / source)

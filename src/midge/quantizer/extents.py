@@ -14,7 +14,8 @@ from midge.graph import Op, Tensor
 from midge.grid import Span
 from midge.quantizer.layers import Layer
 from midge.quantizer.network import ACTIVATION, Network, copied_inputs
-from midge.quantizer.runner import Batch
+from midge.quantizer.runner import Batch, Runner
+from midge.quantizer.samples import Samples
 
 EVERYTHING = Span(-math.inf, math.inf)
 
@@ -65,6 +66,10 @@ class Extents:
                     f"{network.source}: {tensor} has values that are infinite or NaN on these samples. "
                     "Check that they are scaled as in training, and that the float model is sound."
                 )
+
+    @classmethod
+    def of(cls, runner: Runner, samples: Samples) -> Extents:
+        return cls(runner.network, runner.batches(samples.during("Finding ranges"), runner.network.activations))
 
     def bounds(self, tensor: Tensor, dtype: DType = INT8) -> Extent | Span:
         """The values past which a tensor could be clamped, with no change in any result."""

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import numpy.typing as npt
 
-from midge.dtypes import FLOAT32, RESOURCE, Array, DType, Shape
+from midge.dtypes import FLOAT32, INT32, RESOURCE, Array, DType, Shape
 from midge.graph import Graph, Op, Quantization, Subgraph, Tensor
 from midge.ops import definition
 
@@ -105,6 +105,11 @@ def constant(
 ) -> Tensor:
     data = np.asarray(values).astype(dtype.numpy)
     return Tensor(0, name, dtype, data.shape, scales, data)
+
+
+def shape_of(tensor: Tensor) -> Tensor:
+    """The second input of a RESHAPE to this tensor."""
+    return constant("shape", tensor.shape, INT32)
 
 
 def values_of(tensor: Tensor) -> Array:

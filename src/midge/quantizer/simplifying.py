@@ -8,7 +8,7 @@ import numpy as np
 from midge.dtypes import FLOAT32, INT32
 from midge.graph import Op, Tensor
 from midge.quantizer.layers import Layer
-from midge.quantizer.network import ACTIVATION, Network, constant, is_activation, new_tensor, values_of
+from midge.quantizer.network import ACTIVATION, Network, constant, is_activation, new_tensor, shape_of, values_of
 
 Changes = Mapping[Op, Sequence[Op]]
 
@@ -88,7 +88,7 @@ def _fold_into_layer(network: Network, op: Op) -> Changes | None:
         return None
     scaled = layer.scaled(outputs=rows[0]) if op.kind == "MUL" else layer.scaled(offset=rows[0])
     scaled.options = {**scaled.options, ACTIVATION: _activation(op)}
-    ops = [scaled, _reshape(x, output)] if x.shape != output.shape else [replace(scaled, outputs=[output])]
+    ops = [scaled, Op("RESHAPE", [x, shape_of(output)], [output])] if x.shape != output.shape else [replace(scaled, outputs=[output])]
     return dict.fromkeys([layer.op, *reshapes], ()) | {op: ops}
 
 
@@ -118,7 +118,3 @@ def _takes_activation(network: Network, op: Op) -> bool:
 
 def _activation(op: Op) -> str:
     return str(op.options.get(ACTIVATION, "NONE"))
-
-
-def _reshape(x: Tensor, output: Tensor) -> Op:
-    return Op("RESHAPE", [x, constant("shape", output.shape, INT32)], [output])
