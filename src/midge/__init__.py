@@ -15,6 +15,7 @@ from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
 from midge.tools.evaluation import Classification, Detection, Detector, Reconstruction, evaluate
 from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 from midge.tools.profile import Profile, profile
+from midge.tools.quantizing import GoalError, Quantized, quantize
 from midge.tools.report import Report, report
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ __all__ = [
     "DumpDiff",
     "ExportResult",
     "Finding",
+    "GoalError",
     "GraphBuilder",
     "InputError",
     "KernelInfo",
@@ -39,6 +41,7 @@ __all__ = [
     "Profile",
     "Quantization",
     "QuantizationDiff",
+    "Quantized",
     "Reconstruction",
     "Report",
     "RunError",
@@ -59,6 +62,7 @@ __all__ = [
     "functional",
     "load",
     "profile",
+    "quantize",
     "report",
     "set_limits",
     "supported_isas",

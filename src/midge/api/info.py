@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -30,6 +31,7 @@ class TensorInfo:
     # What api/ports.py finds: a float input as its QUANTIZE leaves it, and the op that computes an output.
     _quantized: TensorInfo | None = field(default=None, repr=False, compare=False)
     _normalization: Normalization | None = field(default=None, repr=False, compare=False)
+    _metadata: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)  # midge's own
     _last_op: str = field(default="", repr=False, compare=False)
 
     @classmethod

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from midge.api.info import TensorInfo
 from midge.errors import ModelError
-from midge.formats.tflite.metadata import Normalization, read_normalizations
+from midge.formats.tflite.metadata import FRONT_END, PREPROCESSING, Normalization, read_normalizations
 from midge.graph import Op, Tensor
 from midge.steps import Program
 
@@ -24,11 +24,12 @@ def described_inputs(program: Program) -> Iterator[TensorInfo]:
     normalizations: dict[int, Normalization] = {}
     with suppress(ModelError):  # the model runs all the same, as it does in TFLM
         normalizations = read_normalizations(program.graph, program.main_index)
+    own = {name: each for name, each in program.graph.metadata.items() if name in (PREPROCESSING, FRONT_END)}
     for position, tensor in enumerate(program.main.inputs):
         info = TensorInfo._of(tensor, program.graph)
         if tensor.dtype.is_float and (form := _quantized_form(tensor, readers)):
             info = replace(info, _quantized=replace(info, quantization=form.quantization, _type=form.dtype))
-        yield replace(info, _normalization=normalizations.get(position))
+        yield replace(info, _normalization=normalizations.get(position), _metadata=own)
 
 
 def last_ops(program: Program) -> Iterator[str]:

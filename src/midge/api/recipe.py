@@ -114,11 +114,11 @@ class Recipe(LoadOptions):
         return read_bytes(self.content, self.source)
 
     def program(self) -> Program:
-        graph, main = self._resized()
+        graph, main = self.resized()
         return prepare(graph, Arithmetic.named(self.arithmetic), self._custom, main)
 
     def repaired(self) -> Repaired:
-        return self.repair(self._resized()[0])
+        return self.repair(self.resized()[0])
 
     def with_repairs(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """The repairs are tried, so that a finding names `midge convert` only where that is a remedy."""
@@ -129,7 +129,7 @@ class Recipe(LoadOptions):
                 cured[Finding._of(found)] = replace(Finding._of(found), remedy=remedy, repair=cure.name)
         return tuple(cured.get(finding, finding) for finding in findings)
 
-    def _resized(self) -> tuple[Graph, int]:
+    def resized(self) -> tuple[Graph, int]:
         graph = self.graph()
         main = graph.subgraph_of(self.signature)
         graph.resize_inputs(main, self.input_shapes or {})

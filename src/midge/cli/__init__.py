@@ -10,13 +10,14 @@ from midge.cli.eval import eval_command
 from midge.cli.export import export
 from midge.cli.parameters import limit_option
 from midge.cli.profile import profile
+from midge.cli.quantize import quantize
 from midge.cli.report import report
 from midge.cli.run import run
 
 
 @click.group(
     cls=Commands,
-    commands=[run, check, convert, diff, eval_command, export, profile, report],
+    commands=[run, check, convert, quantize, diff, eval_command, export, profile, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="midge")

@@ -13,8 +13,8 @@ from midge.tools import check as tool
 from midge.tools import check_wording as wording
 
 
-def check_options(command: Command) -> Command:
-    """Adds the arguments `target`, `optimize`, `ram`, `flash` and `measure`."""
+def budget_options(command: Command) -> Command:
+    """Adds the arguments `target`, `optimize`, `ram` and `flash`."""
     options = [
         click.option(
             "--target", default="cortex-m4", show_default=True, help="The core, or a chip such as esp32s3."
@@ -22,11 +22,14 @@ def check_options(command: Command) -> Command:
         optimize_option,
         click.option("--ram", metavar="SIZE", help="The RAM that the model may take, such as 64K."),
         click.option("--flash", metavar="SIZE", help="The flash that the model may take, such as 256K."),
-        click.option(
-            "--measure/--estimate", default=True, help="--estimate builds nothing, which is quicker."
-        ),
     ]
     return with_options(options, command)
+
+
+def check_options(command: Command) -> Command:
+    """Adds those, and `measure`."""
+    help = "--estimate builds nothing, which is quicker."
+    return budget_options(click.option("--measure/--estimate", default=True, help=help)(command))
 
 
 @click.command()

@@ -144,6 +144,7 @@ class _Arrays(Dataset):
         readers: list[SampleReader],
         notes: Notes,
     ) -> None:
+        readers = [reader.for_rows(array.shape[1:]) for array, reader in zip(data, readers, strict=True)]
         self._data, self._readers = data, readers
         counts = {array.shape[0] if array.shape and 0 not in array.shape else 0 for array in data}
         if len(counts) > 1 or 0 in counts:
@@ -247,14 +248,17 @@ def is_table(data: object) -> bool:
 
 
 def sample_readers(
-    inputs: Sequence[TensorInfo], preprocessing: Preprocessing | None, notes: Notes
+    inputs: Sequence[TensorInfo],
+    preprocessing: Preprocessing | None,
+    notes: Notes,
+    bytes_are_own_type: bool = False,
 ) -> list[SampleReader]:
     options = Preprocessing() if preprocessing is None else preprocessing
     if not isinstance(options, Preprocessing):
         raise InputError(f"`preprocessing` must be a midge.Preprocessing, not {type(options).__name__}.")
     if options.front_end is not None and len(inputs) != 1:
         raise InputError(f"a front end feeds one input, but the model has {len(inputs)}.")
-    return [SampleReader(info, options, notes, len(inputs) == 1) for info in inputs]
+    return [SampleReader(info, options, notes, len(inputs) == 1, bytes_are_own_type) for info in inputs]
 
 
 def _open_arrays(data: Any) -> Mapping[str, AnyArray]:

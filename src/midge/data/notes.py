@@ -79,6 +79,10 @@ class Notes:
             )
 
     @property
+    def has_pixels(self) -> bool:
+        return not self._kinds.isdisjoint((Kind.IMAGE, Kind.PIXELS, Kind.RAW_PIXELS))
+
+    @property
     def steps(self) -> tuple[str, ...]:
         return tuple(text for _, text in sorted(self._steps))
 

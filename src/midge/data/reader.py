@@ -1,5 +1,7 @@
 """Takes one sample, in a file or in memory, to inputs of a model."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from midge.api import Model, TensorInfo, load
 from midge.data import arrays
 from midge.data.arrays import AnyArray
 from midge.data.notes import Notes, Stage
+from midge.data.packed import for_whole_inputs, with_packed
 from midge.data.parallel import Copies
 from midge.data.preprocessing import Preprocessing
 from midge.data.ranges import calibrated
@@ -30,21 +33,40 @@ _OTHER_SUFFIXES = {".aac", ".avif", ".csv", ".heic", ".json", ".m4a", ".mp4", ".
 class SampleReader:
     """Reads samples for one input. Threads may share it."""
 
-    def __init__(self, info: TensorInfo, options: Preprocessing, notes: Notes, is_alone: bool = True) -> None:
-        self.info, self._options, self._notes = info, options, notes
+    def __init__(
+        self,
+        info: TensorInfo,
+        given: Preprocessing,
+        notes: Notes,
+        is_alone: bool = True,
+        bytes_are_own_type: bool = False,
+        options: Preprocessing | None = None,
+    ) -> None:
+        """`options` are those that are `given` and those packed in the model, unless said otherwise.
+
+        Without `is_alone`, an option may be meant for another input. `bytes_are_own_type` is for the
+        commands that have no --raw-type, and score nothing.
+        """
+        whole = None if options else for_whole_inputs(given, info)
+        self._whole = whole and SampleReader(info, given, notes, is_alone, bytes_are_own_type, whole)
+        options = options or with_packed(given, info)
+        self.info, self._given, self._options, self._notes = info, given, options, notes
         self._front_end = None if options.front_end is None else _FrontEnd(info, options, notes)
         self.converter = Converter(
-            self._front_end.input if self._front_end else info, options, notes, is_alone
+            self._front_end.input if self._front_end else info, options, notes, given if is_alone else None
         )
         if not self.converter.size:
             raise InputError(f"the input {self.converter.info} has no elements, so no sample fits it.")
-        self.bytes_are_own_type = False  # for the commands that have no --raw-type, and score nothing
+        self._bytes_are_own_type = bytes_are_own_type
         self._step, self._step_option = (
             (options.hop, "--hop") if self._front_end else (options.stride, "--stride")
         )
 
     def read(self, sample: Path | Array) -> Iterator[Windows]:
         """The inputs that a file or an array gives, of which there is at least one."""
+        if self._whole and self._whole._takes_whole(sample):
+            yield from self._whole.read(sample)
+            return
         blocks = self._file_blocks(sample) if isinstance(sample, Path) else self._array_blocks(sample)
         windows = _cut(blocks, self.converter.info, self._step, self._step_option)
         # A recording may rightly be quiet from end to end, so it need not use the input's range.
@@ -59,6 +81,20 @@ class SampleReader:
     def is_one_input(self, shape: Shape) -> bool:
         """Whether an array of this shape needs only its values converted."""
         return self._front_end is None and fits(shape, self.info)
+
+    def for_rows(self, shape: Shape) -> SampleReader:
+        """The reader for arrays of this shape. One that is an input as it stands is not cut or framed."""
+        return self._whole if self._whole and self._whole.is_one_input(shape) else self
+
+    def _takes_whole(self, sample: Path | Array) -> bool:
+        if not isinstance(sample, Path):
+            return self.is_one_input(sample.shape)
+        if sample.suffix.lower() in IMAGE_SUFFIXES | AUDIO_SUFFIXES:
+            return False
+        if arrays.is_npy(sample):
+            return self.is_one_input(arrays.open_npy(sample).shape)
+        types = [np.dtype(self._options.raw_type)] if self._options.raw_type else self._possible_raw_types()
+        return sample.stat().st_size in (self.converter.size * each.itemsize for each in types)
 
     def _file_blocks(self, path: Path) -> Iterator[Array]:
         # Pillow and libsndfile load only for those who need them.
@@ -108,10 +144,10 @@ class SampleReader:
         """Pixels are saved as uint8, which is the size of int8. Sound is saved as int16."""
         info = self.converter.info
         integers = calibrated(info) or info
-        if self._options.range is not None:
+        if self._given.range is not None:
             names = ["uint8", *["int8"] * (integers.dtype == np.int8)]
         else:
-            names = [info.dtype.name, *["uint8"] * (info.dtype == np.int8 and not self.bytes_are_own_type)]
+            names = [info.dtype.name, *["uint8"] * (info.dtype == np.int8 and not self._bytes_are_own_type)]
             names += ["float32"] * (info.quantization is not None)
             names += ["int16"] * bool(self._step and info.dtype.kind == "f")
         return list(map(np.dtype, names))
@@ -150,11 +186,13 @@ class _FrontEnd:
             )
         self.frames = self._converter.size // width
         self._copies, self._options = Copies(model), options
+        name = "the front end" if isinstance(options.front_end, bytes) else model._source
         hop = f" with a hop of {options.hop:,}" if options.hop else ""
-        notes.step(Stage.FRONT_END, f"through {model._source}{hop}, {self.frames:,} frames to an input")
+        self._step = f"through {name}{hop}, {self.frames:,} frames to an input"
 
     def run(self, frames: Iterator[Windows]) -> Iterator[Windows]:
         first = next(frames)
+        self._converter.notes.step(Stage.FRONT_END, self._step)
         with self._copies.fresh() as model:
             features = (self._features(model, each.values) for each in chain([first], frames))
             for values, ends in _cut(features, self._converter.info, self._options.stride, "--stride"):

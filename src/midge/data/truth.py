@@ -14,7 +14,7 @@ from midge.data import arrays
 from midge.data.arrays import AnyArray
 from midge.data.reader import SampleReader, naming
 from midge.data.text import read_lines
-from midge.dtypes import Array
+from midge.dtypes import Array, Shape
 from midge.errors import InputError
 
 _LABEL_KEYS = ("y", "label", "labels", "target", "targets")
@@ -46,6 +46,10 @@ class Truth:
 
     def label(self, sample: int) -> str:
         return self.labels[int(self.codes[sample])]
+
+
+def _fits(reader: SampleReader, shape: Shape) -> bool:
+    return reader.for_rows(shape).is_one_input(shape)
 
 
 def read_truth(truth: Any, encoding: str | None) -> Truth:
@@ -90,7 +94,7 @@ def pick_arrays(
         for reader in readers:
             free = [name for name in found if name not in inputs]
             unclaimed = [name for name in free if name not in labels]
-            fitting = [name for name in unclaimed if reader.is_one_input(found[name].shape[1:])]
+            fitting = [name for name in unclaimed if _fits(reader, found[name].shape[1:])]
             named = [name for name in free if name in (reader.info.name, reader.info.tensor_name)]
             if len(choices := named or fitting or unclaimed) != 1:
                 raise InputError(f"it is not clear which array is for the input {reader.info}. {advice}")

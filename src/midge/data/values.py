@@ -27,7 +27,7 @@ class Converter:
     info: TensorInfo
     options: Preprocessing
     notes: Notes
-    is_alone: bool = True  # or else an option may be meant for another of the model's inputs
+    required: Preprocessing | None = None  # the options that must apply to each sample
 
     @property
     def size(self) -> int:
@@ -40,8 +40,8 @@ class Converter:
     def accept(self, kind: Kind) -> None:
         """Note the kind of a sample, and refuse the options that cannot apply to it."""
         self.notes.saw(kind)
-        if self.is_alone:
-            require_applicable(self.options, [kind])
+        if self.required:
+            require_applicable(self.required, [kind])
 
     def stored(self, values: Array, is_raw: bool = False) -> Array:
         """The numbers of an array or a raw file."""

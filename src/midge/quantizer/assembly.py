@@ -6,7 +6,6 @@ nearest type that has. The ops' own findings say which. QUANTIZE ops go wherever
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,8 +28,9 @@ from midge.quantizer.network import (
     with_inputs,
 )
 from midge.quantizer.partition import Group
-from midge.quantizer.ranges import grid_for, hull
+from midge.quantizer.ranges import grid_for
 from midge.quantizer.recurrent import RECURRENT
+from midge.rewrite import repair
 
 # The ops whose integer kernels take no notice of the output's scale.
 _FIXED_GRIDS = {
@@ -62,20 +62,28 @@ class Assembly:
         self._forms: dict[Tensor, dict[Grid | None, Tensor]] = {}
         self.types: dict[Op, DType] = {}  # that each op of the float network runs in
 
-        inputs = [self._written(x, self._port_grid(x)) if is_activation(x) else x for x in self._floats.inputs]
+        inputs = [
+            self._written(x, self._port_grid(x)) if is_activation(x) else x for x in self._floats.inputs
+        ]
         for op in self._floats.ops:
             self.types[op] = self._add(op, self._wanted_type(op))
         outputs = [self._output(tensor) for tensor in self._floats.outputs]
-        variables = {self._floats.variable_of(op): op.outputs[0] for op in self.types if op.kind == "READ_VARIABLE"}
+        variables = {
+            self._floats.variable_of(op): op.outputs[0] for op in self.types if op.kind == "READ_VARIABLE"
+        }
         first_values = {
             name: _rounded(value, self.own_grid(variables[name])) if value.dtype is FLOAT32 else value
             for name, value in self._floats.first_values.items()
             if name in variables
         }
-        self.network = replace(self._floats, ops=self._ops, inputs=inputs, outputs=outputs, first_values=first_values)
+        self.network = replace(
+            self._floats, ops=self._ops, inputs=inputs, outputs=outputs, first_values=first_values
+        )
 
     def _wanted_type(self, op: Op) -> DType:
-        groups = (self._calibration.ranges.groups[tensor] for tensor in activations_of([*op.inputs, *op.outputs]))
+        groups = (
+            self._calibration.ranges.groups[tensor] for tensor in activations_of([*op.inputs, *op.outputs])
+        )
         return INT8 if self._formats.wide.isdisjoint(groups) else INT16
 
     def _add(self, op: Op, wanted: DType) -> DType:
@@ -124,14 +132,18 @@ class Assembly:
                 return _on(tensor, grids[tensor])
             return _rounded(tensor, grids.get(tensor) or self._constant_grid(op, tensor, dtype))
 
-        return replace(op, inputs=[x and integer(x) for x in op.inputs], outputs=list(map(integer, op.outputs)))
+        return replace(
+            op, inputs=[x and integer(x) for x in op.inputs], outputs=list(map(integer, op.outputs))
+        )
 
     def _with_integer_weights(self, layer: Layer, given: Grid) -> Op:
         dtype = INT4 if layer.weights in self._formats.packed else INT8
         rounded = self._calibration.rounded(layer.weights, dtype)
         if (layer.weights, dtype) not in self._weights:
             scales = Quantization(rounded.scales, 0, layer.channel_axis)
-            self._weights[layer.weights, dtype] = constant(layer.weights.name, rounded.integers, dtype, scales)
+            self._weights[layer.weights, dtype] = constant(
+                layer.weights.name, rounded.integers, dtype, scales
+            )
         steps, sums = rounded.scales * np.float32(given.scale), INT32 if given.dtype is INT8 else INT64
         biases = np.rint((layer.bias + rounded.correction) / steps).clip(sums.min / 2, sums.max / 2)
         bias = constant(f"{layer.weights.name}/bias", biases, sums, Quantization(steps))
@@ -146,15 +158,19 @@ class Assembly:
         return grid_for(dtype, span)
 
     def _is_sound(self, op: Op) -> bool:
-        """Whether TFLM's reference kernel takes the op, and is right. midge's export takes any 4-bit layer."""
+        """Whether TFLM's reference kernels give the op's integers, if need be after a repair."""
         if any(tensor and tensor.dtype is RESOURCE for tensor in op.inputs):
             return True
         given = [x for x in op.inputs if x and x.data is None and not x.is_variable]
+        graph = Network("", [op], given, op.outputs).graph()
         try:
-            findings = prepare(Network("", [op], given, op.outputs).graph()).findings
+            findings = {each for each in prepare(graph).findings if not each.build}
+            if not findings or has_packed_weights(op):  # midge's export takes any 4-bit layer
+                return True
+            cures = repair(graph).cures
         except ModelError:
             return False
-        return all(finding.build or "int4" in finding.cause for finding in findings)
+        return all(each in cures and cures[each].exact and cures[each].name != "float" for each in findings)
 
     def _append(self, op: Op, integer: Op) -> None:
         """Joins an op's integer form to the network."""
@@ -184,9 +200,15 @@ class Assembly:
     def _output(self, tensor: Tensor) -> Tensor:
         if not is_activation(tensor):
             return tensor
+        if (writer := self._floats.writers.get(tensor)) and writer.kind.startswith("CUSTOM"):
+            return self._form(
+                tensor, self.own_grid(tensor)
+            )  # a detector's classes and counts are whole numbers
         is_state = any(self._floats.outputs[source] is tensor for source in self._floats.feedback.values())
         ports = self._formats.ports
-        form = self._form(tensor, self._port_grid(tensor) if is_state or ports is FLOAT32 else self._grid(tensor, ports))
+        form = self._form(
+            tensor, self._port_grid(tensor) if is_state or ports is FLOAT32 else self._grid(tensor, ports)
+        )
         if form is not (first := next(iter(self._forms[tensor].values()))):  # the caller's name is the port's
             form.name, first.name = tensor.name, f"{tensor.name}/{first.dtype}"
         return form
@@ -197,12 +219,20 @@ class Assembly:
         state = {ranges.groups[network.inputs[position]] for position in network.feedback}
         if ports is FLOAT32:
             return None
-        return self._calibrated(tensor, INT16 if ranges.groups[tensor] in state & self._formats.wide else ports)
+        return self._calibrated(
+            tensor, INT16 if ranges.groups[tensor] in state & self._formats.wide else ports
+        )
 
     def _variable_grid(self, op: Op, dtype: DType) -> Grid:
         name, network = self._floats.variable_of(op), self._floats
-        uses = (each for each in network.ops if each.kind.endswith("_VARIABLE") and network.variable_of(each) == name)
-        return self._calibrated(next(t for each in uses for t in activations_of([*each.inputs, *each.outputs])), dtype)
+        uses = (
+            each
+            for each in network.ops
+            if each.kind.endswith("_VARIABLE") and network.variable_of(each) == name
+        )
+        return self._calibrated(
+            next(t for each in uses for t in activations_of([*each.inputs, *each.outputs])), dtype
+        )
 
     def own_grid(self, tensor: Tensor) -> Grid | None:
         return next(iter(self._forms.get(tensor, [None])))
@@ -215,6 +245,10 @@ class Assembly:
     def _calibrated(self, tensor: Tensor, dtype: DType) -> Grid:
         span = self._spans.get(tensor)
         return _as_stored(grid_for(dtype, span) if span else self._calibration.ranges.grid(tensor, dtype))
+
+
+def has_packed_weights(op: Op) -> bool:
+    return op.input(1).dtype is INT4
 
 
 def _as_stored(grid: Grid) -> Grid:

@@ -31,7 +31,10 @@ class Calibration:
     @classmethod
     def of(cls, runner: Runner, extents: Extents, samples: Samples, seed: int) -> Calibration:
         network, random = runner.network, np.random.default_rng(seed)
-        histograms, moments = Histograms(extents, random), moments_by_weights(Layer.all_in(network), len(samples), random)
+        histograms, moments = (
+            Histograms(extents, random),
+            moments_by_weights(Layer.all_in(network), len(samples), random),
+        )
         for batch in runner.batches(samples.during("Calibrating"), network.activations):
             histograms.observe(batch)
             for each in moments.values():

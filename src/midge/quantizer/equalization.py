@@ -32,7 +32,7 @@ from midge.quantizer.partition import Group, partition
 # samples lacked, and keeps the weights of a dense reader from becoming uneven in their turn.
 _STRENGTH, _DEPTHWISE_STRENGTH = 0.5, 0.8
 _LEAST_FACTOR = 1e-3
-_LEAST_GAIN, _LEAST_GATED_GAIN = 1.2, 3  # in the power of the rounding error
+_LEAST_GAIN, _LEAST_GATED_GAIN = 1.2, 2  # in the power of the rounding error
 _LEAST_VALUES = 32  # that the samples gave of each channel
 
 _KEEPING_CHANNELS = {
@@ -83,7 +83,11 @@ def _gated_input(network: Network, op: Op) -> Tensor | None:
     else:
         is_gate = op.kind == "HARD_SWISH" and network.sole_reader(x) is op
     layer = Layer.of(network.writers.get(x))
-    return x if is_gate and x.rank == 4 and layer and layer.op.options.get(ACTIVATION, "NONE") == "NONE" else None
+    return (
+        x
+        if is_gate and x.rank == 4 and layer and layer.op.options.get(ACTIVATION, "NONE") == "NONE"
+        else None
+    )
 
 
 def _carried(op: Op) -> list[Tensor]:
@@ -150,7 +154,11 @@ def _scaled(network: Network, op: Op, factors: dict[Tensor, Array]) -> Iterator[
         # A hard-swish's gate runs from 0 to 6, not to 1, and its input makes up for that.
         sixth = 1 / 6 if layer.output in factors and reader and reader.kind == "HARD_SWISH" else 1
         is_changed = layer.input in factors or layer.output in factors
-        yield layer.scaled(factors.get(layer.input, 1), sixth / factors.get(layer.output, 1)) if is_changed else op
+        yield (
+            layer.scaled(factors.get(layer.input, 1), sixth / factors.get(layer.output, 1))
+            if is_changed
+            else op
+        )
     elif op.kind == "HARD_SWISH" and (x := op.input(0)) in factors:
         yield (gate := _scaling_layer(x, 6 * factors[x], 3, "RELU6"))
         yield Op("MUL", [x, *gate.outputs], op.outputs)
@@ -159,7 +167,9 @@ def _scaled(network: Network, op: Op, factors: dict[Tensor, Array]) -> Iterator[
         yield replace(op, inputs=restored.outputs)
     elif op.kind in ("ADD", "SUB") and output in factors:
         terms = {at: tensor for at, tensor in enumerate(op.inputs) if tensor and tensor.data is not None}
-        yield with_inputs(op, {at: constant(t.name, values_of(t) / factors[output]) for at, t in terms.items()})
+        yield with_inputs(
+            op, {at: constant(t.name, values_of(t) / factors[output]) for at, t in terms.items()}
+        )
     else:
         yield op
 
@@ -167,5 +177,11 @@ def _scaled(network: Network, op: Op, factors: dict[Tensor, Array]) -> Iterator[
 def _scaling_layer(x: Tensor, slopes: Array, offset: float, activation: str) -> Op:
     name = f"{x.name}/gate"
     operands = [x, constant(name, slopes.reshape(1, 1, 1, -1)), constant(name, np.full(len(slopes), offset))]
-    options = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "depth_multiplier": 1, ACTIVATION: activation}
+    options = {
+        "padding": "VALID",
+        "stride_h": 1,
+        "stride_w": 1,
+        "depth_multiplier": 1,
+        ACTIVATION: activation,
+    }
     return Op("DEPTHWISE_CONV_2D", operands, [new_tensor(name, x.shape)], options)

@@ -35,7 +35,8 @@ def _gelu(op: Op) -> Expansion:
     x, (output,) = op.input(0), op.outputs
     a, b = (_TANH_GELU_A, _TANH_GELU_B) if op.options.get("approximate") else (_GELU_A, _GELU_B)
     square, shifted, cubic, logit, gate = (
-        new_tensor(f"{output.name}/{name}", x.shape) for name in ("square", "shifted", "cubic", "logit", "gate")
+        new_tensor(f"{output.name}/{name}", x.shape)
+        for name in ("square", "shifted", "cubic", "logit", "gate")
     )
     ops = [
         Op("MUL", [x, x], [square]),

@@ -69,7 +69,9 @@ class Extents:
 
     @classmethod
     def of(cls, runner: Runner, samples: Samples) -> Extents:
-        return cls(runner.network, runner.batches(samples.during("Finding ranges"), runner.network.activations))
+        return cls(
+            runner.network, runner.batches(samples.during("Finding ranges"), runner.network.activations)
+        )
 
     def bounds(self, tensor: Tensor, dtype: DType = INT8) -> Extent | Span:
         """The values past which a tensor could be clamped, with no change in any result."""
@@ -128,7 +130,11 @@ class Extents:
         slopes, offsets = (layer.filters.ravel(), layer.bias) if layer and is_scaling else (np.ones(1), 0)
         if last is first and is_scaling and first.options.get(ACTIVATION) == "RELU6":
             shut = 0.0
-        elif last and last.kind == "LOGISTIC" and (last is first or (is_scaling and last.inputs == first.outputs)):
+        elif (
+            last
+            and last.kind == "LOGISTIC"
+            and (last is first or (is_scaling and last.inputs == first.outputs))
+        ):
             shut = _FLAT_BEYOND["LOGISTIC"][dtype].low - 2  # the gate's small share is multiplied by x
         else:
             return None

@@ -6,23 +6,34 @@ from dataclasses import replace
 import numpy as np
 
 from midge import limits
-from midge.api import TensorInfo
 from midge.dtypes import FLOAT32, RESOURCE
 from midge.engines import ReferenceEngine
 from midge.errors import InputError, UnsupportedError
+from midge.fixedpoint.scales import Arithmetic
 from midge.graph import Graph, Op, Subgraph, Tensor
 from midge.grid import is_quantized
 from midge.lower import prepare
 from midge.quantizer.network import Network, constant, variable_name
+from midge.rewrite import repair
 from midge.steps import Program
 
-_HYBRID_OPS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL"}
+# TFLM lacks float GELU and the empty slices of a loop's joins, but their repairs would quantize worse.
+_KEPT_WHOLE = {"GELU", "CONCATENATION"}
+
+
+def float_program(graph: Graph, arithmetic: Arithmetic, signature: str | None) -> Program:
+    """The model without composites, packed weights and most of what else TFLM lacks."""
+    results = (tensor for op in graph.subgraphs[graph.subgraph_of(signature)].ops for tensor in op.outputs)
+    if rounded := next(filter(is_quantized, results), None):
+        raise InputError(
+            f"{graph.source}: it is quantized already, as {rounded} shows. Give the float model."
+        )
+    repaired = repair(graph, arithmetic, signature=signature, spares=lambda op: op.kind in _KEPT_WHOLE)
+    return prepare(repaired.graph, arithmetic)
 
 
 def flatten(program: Program) -> Network:
     graph, main = program.graph, program.main
-    if rounded := next((t for op in main.ops for t in op.outputs if is_quantized(t)), None):
-        raise InputError(f"{graph.source}: it is quantized already, as {rounded} shows. Give the float model.")
     inliner = _Inliner(graph)
     inputs = [_fresh(tensor) for tensor in main.inputs]
     outputs = inliner.inline(main, inputs)
@@ -65,8 +76,6 @@ class _Inliner:
         match op.kind:
             case "CALL_ONCE":  # the network keeps the values that it gives
                 return []
-            case "STABLEHLO_COMPOSITE":
-                return self._call(op, "decomposition", inputs)
             case "IF":
                 return self._call(op, "then" if self._holds(op, inputs[0]) else "else", inputs[1:])
             case "WHILE":
@@ -77,8 +86,6 @@ class _Inliner:
                 return [constant(op.outputs[0].name, inputs[0].shape, op.outputs[0].dtype)]
             case "CONCATENATION":  # a loop's first and last turns join empty slices, which TFLM refuses
                 op = replace(op, inputs=[tensor for tensor in inputs if tensor.size] or inputs)
-            case kind if kind in _HYBRID_OPS:
-                op = replace(op, inputs=[tensor and self._in_float(tensor) for tensor in op.inputs])
         return self._append_or_fold(replace(op, outputs=list(map(_fresh, op.outputs))))
 
     def _append_or_fold(self, op: Op) -> list[Tensor]:
@@ -116,17 +123,6 @@ class _Inliner:
                 "be unrolled. Export the model with a fixed number of steps, and no branch."
             )
         return bool(condition.data.item())
-
-    def _in_float(self, tensor: Tensor) -> Tensor:
-        """Weights that were quantized alone, as real values."""
-        if tensor.blocks:
-            raise InputError(f"{self._graph.source}: {tensor} is quantized by blocks. Give the float model.")
-        if tensor.data is None or not is_quantized(tensor):
-            return tensor
-        if tensor not in self._constants:
-            reals = TensorInfo._of(tensor, self._graph).dequantize(tensor.data.reshape(tensor.shape))
-            self._constants[tensor] = constant(tensor.name, reals)
-        return self._constants[tensor]
 
 
 def _fresh(tensor: Tensor) -> Tensor:

@@ -20,7 +20,10 @@ def split_outputs(network: Network, extents: Extents) -> tuple[Network, dict[Ten
         found = _parts(network, extents, output, ops)
         if len(found) > 1 and output not in state:
             parts[output] = [new_tensor(f"{output.name}_{at}", part.shape) for at, part in enumerate(found)]
-            ops += [Op("RESHAPE", [old, shape_of(new)], [new]) for old, new in zip(found, parts[output], strict=True)]
+            ops += [
+                Op("RESHAPE", [old, shape_of(new)], [new])
+                for old, new in zip(found, parts[output], strict=True)
+            ]
     outputs = [part for output in network.outputs for part in parts.get(output, [output])]
     feedback = {to: outputs.index(network.outputs[source]) for to, source in network.feedback.items()}
     return replace(network, ops=ops, outputs=outputs, feedback=feedback).replacing({}), parts
@@ -36,7 +39,10 @@ def _parts(network: Network, extents: Extents, tensor: Tensor, ops: list[Op]) ->
         if op.kind != "TRANSPOSE" or op.input(1).data is None or any(p.rank != tensor.rank for p in parts):
             return parts
         moved = [new_tensor(p.name, tuple(p.shape[axis] for axis in values_of(op.input(1)))) for p in parts]
-        ops += [replace(op, inputs=[old, op.input(1)], outputs=[new]) for old, new in zip(parts, moved, strict=True)]
+        ops += [
+            replace(op, inputs=[old, op.input(1)], outputs=[new])
+            for old, new in zip(parts, moved, strict=True)
+        ]
         return moved
     if not op or op.kind != "CONCATENATION" or not all(map(is_activation, op.inputs)):
         return [tensor]

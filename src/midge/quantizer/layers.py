@@ -73,7 +73,9 @@ class Layer:
     def filters(self) -> Array:
         """[group, output channel of the group, tap, input channel of the group]."""
         weights = np.moveaxis(values_of(self.weights), self.channel_axis, 0)
-        return weights.reshape(self.groups, len(weights) // self.groups, -1, self.input_channels // self.groups)
+        return weights.reshape(
+            self.groups, len(weights) // self.groups, -1, self.input_channels // self.groups
+        )
 
     @property
     def bias(self) -> Array:

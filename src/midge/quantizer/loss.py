@@ -7,7 +7,8 @@ thousands of samples to tell half a point, so the float model's own probabilitie
 - noise on the margin between the best two classes loses half their Kullback-Leibler divergence, if margins
   are spread evenly near 0. Every close sample tells of that, whether or not its answer changed.
 
-The loss is the larger of the two means. For other outputs it is the error's share of the variance.
+The loss is the larger of the two means. For indices, as from ARG_MAX, it is the share that change. For other
+outputs it is the error's share of the variance.
 """
 
 from __future__ import annotations
@@ -19,9 +20,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from midge.dtypes import Array
+from midge.quantizer.runner import Runner
+from midge.quantizer.samples import Samples
 
 # A row of numbers with no softmax may be logits or quantities, and is held to both measures.
-Kind = Literal["probabilities", "logits", "values", "either"]
+Kind = Literal["probabilities", "logits", "values", "either", "indices"]
 
 _EITHER_SHARE = 1 / 5  # the weight of the variance in such a row. Logits stand far more error than values
 _LEAST_PROBABILITY = 1 / 512  # half a step of int8
@@ -54,8 +57,8 @@ class Judge:
                 squares[at] += float(np.mean(change * (outputs[at] - means[at])))
         self.parts = [Part(at, kind, squares[at] / count) for at, kind in kinds.items() if squares[at] > 0]
 
-    def loss(self, pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]) -> Loss:
-        """From the outputs of the float model and of the quantized one, run by run."""
+    def between(self, floats: Runner, quantized: Runner, samples: Samples) -> Loss:
+        pairs = ((floats.run(x, run.is_first), quantized.run(x, run.is_first)) for run, x in samples)
         rows = np.array([[_measures(part, *pair) for part in self.parts] for pair in pairs])
         errors, changes, noises, agreements = np.moveaxis(rows, 2, 0)
         weights = [{"values": 1, "either": _EITHER_SHARE}.get(part.kind, 0) for part in self.parts]
@@ -74,8 +77,10 @@ class Judge:
         total = 0.0
         for at, kind, variance in self.parts:
             if kind == "probabilities":  # the roots bring out the classes that did not win
-                roots = (_probabilities(outputs[at], kind) ** 0.25 for outputs in (expected, given))
+                roots = (probabilities(outputs[at], kind) ** 0.25 for outputs in (expected, given))
                 total += float(np.sum(np.subtract(*roots) ** 2))
+            elif kind == "indices":
+                total += float(np.mean(expected[at] != given[at]))
             else:
                 total += float(np.mean((expected[at] - given[at].astype(float)) ** 2)) / variance
         return total
@@ -87,7 +92,9 @@ def _measures(part: Part, expected: Sequence[Array], given: Sequence[Array]) -> 
     error = float(np.mean((floats - rounded) ** 2)) / part.variance
     if part.kind == "values":
         return error, 0, 0, 0
-    p, q = _probabilities(floats, part.kind), _probabilities(rounded, part.kind)
+    if part.kind == "indices":
+        return 0, (changed := float(np.mean(floats != rounded))), 0, 1 - changed
+    p, q = probabilities(floats, part.kind), probabilities(rounded, part.kind)
     best_two, answer = np.argsort(-p, kind="stable")[:2], q.argmax()
     p_pair, q_pair = (each[best_two] + _LEAST_PROBABILITY for each in (p, q))
     p_pair, q_pair = p_pair / p_pair.sum(), q_pair / q_pair.sum()
@@ -95,7 +102,7 @@ def _measures(part: Part, expected: Sequence[Array], given: Sequence[Array]) -> 
     return error, p.max() - p[answer], min(divergence / 2, 1), answer == best_two[0]
 
 
-def _probabilities(scores: Array, kind: Kind) -> Array:
+def probabilities(scores: Array, kind: Kind) -> Array:
     """A lone score is for the second of two classes."""
     scores = scores.ravel().astype(float)
     if kind == "probabilities":

@@ -66,7 +66,7 @@ class Network:
     def replacing(self, changes: Mapping[Op, Sequence[Op]]) -> Network:
         """The network with other ops, or none, in place of some. Ops that nothing needs are dropped."""
         needed, kept = set[Tensor | None](self.outputs), []
-        for op in reversed([new for op in self.ops for new in changes.get(op, [op])]):
+        for op in reversed([new for old in self.ops for new in changes.get(old, [old])]):
             if not op.outputs or needed.intersection(op.outputs):
                 needed.update(op.inputs)
                 kept.append(op)

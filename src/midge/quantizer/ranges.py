@@ -72,7 +72,7 @@ def hull(spans: list[Span]) -> Span:
 
 
 def _ties(network: Network, extents: Extents) -> Iterator[list[Tensor]]:
-    variables = defaultdict(list)
+    variables = defaultdict[str, list[Tensor]](list)
     for op in network.ops:
         inputs, outputs = activations_of(copied_inputs(op)), activations_of(op.outputs)
         if len(inputs) > 1:
@@ -92,7 +92,11 @@ def _joined(network: Network, extents: Extents, tensor: Tensor, group: Group) ->
     writer = network.writers.get(tensor)
     for each in copied_inputs(writer) if writer else []:
         if each.size and (each.data is not None or each not in group):
-            own = Span(values_of(each).min(), values_of(each).max()) if each.data is not None else extents.seen[each].span
+            own = (
+                Span(values_of(each).min(), values_of(each).max())
+                if each.data is not None
+                else extents.seen[each].span
+            )
             yield Span(*np.clip(own, *extents.visible(tensor).span).tolist())
 
 
@@ -101,7 +105,9 @@ def _roomy(extents: Extents, tensor: Tensor) -> Span:
     return type(seen)(*(end * _INT16_HEADROOM for end in seen)).within(extents.bounds(tensor, INT16)).span
 
 
-def _least_error(network: Network, extents: Extents, histograms: Histograms, tensor: Tensor, group: Group) -> Span:
+def _least_error(
+    network: Network, extents: Extents, histograms: Histograms, tensor: Tensor, group: Group
+) -> Span:
     span, seen = extents.visible(tensor).span, extents.seen[tensor].span
     # The largest logit and the least variance are the values that count most.
     readers = {op.kind for each in group for op in network.readers[each]}
@@ -113,7 +119,10 @@ def _least_error(network: Network, extents: Extents, histograms: Histograms, ten
     # An end that a reader's bound sets stands for all the values beyond it, so it stays.
     lows = span.low * (_SHRINKINGS if span.low == seen.low else np.ones(1))
     highs = span.high * (_SHRINKINGS if span.high == seen.high else np.ones(1))
-    below, above = (lows[:, None] - values).clip(0) ** 2 @ counts, (values - highs[:, None]).clip(0) ** 2 @ counts
+    below, above = (
+        (lows[:, None] - values).clip(0) ** 2 @ counts,
+        (values - highs[:, None]).clip(0) ** 2 @ counts,
+    )
     rounded = counts[abs(values) > span.width / _BINS].sum()  # a rectifier's zeros are exact
     steps = (highs - lows[:, None]) / (INT8.max - INT8.min)
     errors = rounded * steps**2 / 12 + _CLIPPING_COST * (below[:, None] + above)

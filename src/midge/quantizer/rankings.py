@@ -23,7 +23,9 @@ _LEAST_MACS = 1e6  # that a run counts for
 
 
 class Rankings:
-    def __init__(self, calibration: Calibration, plain: Assembly, judge: Judge, samples: Samples, seed: int) -> None:
+    def __init__(
+        self, calibration: Calibration, plain: Assembly, judge: Judge, samples: Samples, seed: int
+    ) -> None:
         """`plain` has every activation in 8 bits."""
         self._calibration, self._network, self._plain = calibration, calibration.network, plain
         self._judge, self._samples, self._seed = judge, samples, seed
@@ -32,7 +34,9 @@ class Rankings:
     def effects(self) -> dict[Group, float]:
         """How far the outputs move when each group of activations alone is rounded to int8."""
         trials = {
-            group: {x: rounding_error(grid) for x in self._sources(group) if (grid := self._plain.own_grid(x))}
+            group: {
+                x: rounding_error(grid) for x in self._sources(group) if (grid := self._plain.own_grid(x))
+            }
             for group in dict.fromkeys(self._calibration.ranges.groups.values())
         }
         trials = {group: errors for group, errors in trials.items() if errors}
@@ -41,14 +45,18 @@ class Rankings:
     def to_widen(self, ceiling: float) -> list[tuple[Group, float]]:
         """The groups with their effects, the most effect for the work first."""
         network = self._network
-        allowed = [(group, effect) for group, effect in self.effects.items() if footprint(network, group) <= ceiling]
+        allowed = [
+            (group, effect) for group, effect in self.effects.items() if footprint(network, group) <= ceiling
+        ]
         return sorted(allowed, key=lambda each: -each[1] / max(sum(map(_work, _ops(network, each[0]))), 1))
 
     def completed(self, wide: Iterable[Group]) -> frozenset[Group]:
         """The groups, and those between ops that they have put in 16 bits anyway."""
         network, chosen = self._network, frozenset(wide)
         widened = {op for group in chosen for op in _ops(network, group)}
-        between = (g for g in self.effects if all(op in widened or _only_moves(op) for op in _ops(network, g)))
+        between = (
+            g for g in self.effects if all(op in widened or _only_moves(op) for op in _ops(network, g))
+        )
         return chosen.union(between)
 
     def to_pack(self, packed: Set[Tensor], size: int) -> frozenset[Tensor]:
@@ -65,10 +73,15 @@ class Rankings:
         def noise(op: Op) -> Error:
             deviation = calibration.rounded(op.input(1), INT4).error ** 0.5
             floor = 0 if op.options.get(ACTIVATION, "NONE") in ("RELU", "RELU6") else -np.inf
-            return lambda values: random.standard_normal(values.shape, np.float32) * deviation * (values > floor)
+            return lambda values: (
+                random.standard_normal(values.shape, np.float32) * deviation * (values > floor)
+            )
 
         candidates = packable(calibration)
-        trials = [{layer.output: noise(layer.op) for layer in calibration.moments[each].layers} for each in candidates]
+        trials = [
+            {layer.output: noise(layer.op) for layer in calibration.moments[each].layers}
+            for each in candidates
+        ]
         harms = dict(zip(candidates, self._measure(trials, "Ranking weights"), strict=True))
         return sorted(harms, key=lambda weights: harms[weights] / weights.size)
 
@@ -92,7 +105,9 @@ class Rankings:
 
 def packable(calibration: Calibration) -> list[Tensor]:
     """TFLM has no 4-bit transposed convolution."""
-    return [weights for weights, each in calibration.moments.items() if each.layers[0].op.kind != "TRANSPOSE_CONV"]
+    return [
+        weights for weights, each in calibration.moments.items() if each.layers[0].op.kind != "TRANSPOSE_CONV"
+    ]
 
 
 def footprint(network: Network, group: Group) -> int:

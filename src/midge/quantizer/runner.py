@@ -9,7 +9,7 @@ from midge.compiler import CompileOptions, Keep, compile_program
 from midge.dtypes import Array
 from midge.engines import Binary, Engine, NativeCode, NativeEngine
 from midge.fixedpoint.scales import Arithmetic
-from midge.graph import Tensor
+from midge.graph import Graph, Tensor
 from midge.lower import prepare
 from midge.quantizer.network import Network
 from midge.quantizer.samples import Samples
@@ -23,8 +23,11 @@ _BATCH_BYTES = 2**26
 class Runner:
     """`network.inputs` past those that the samples and the feedback fill keep the values that they have."""
 
-    def __init__(self, network: Network, arithmetic: Arithmetic, keep: Keep = Keep.INPUTS) -> None:
-        self.network, self.arithmetic, graph = network, arithmetic, network.graph()
+    def __init__(
+        self, network: Network, arithmetic: Arithmetic, keep: Keep = Keep.INPUTS, graph: Graph | None = None
+    ) -> None:
+        """`graph` is run in place of the network's own, and has the same inputs and outputs."""
+        self.network, self.arithmetic, graph = network, arithmetic, graph or network.graph()
         program = prepare(graph, arithmetic)
         compiled = compile_program(program, host_target(None), CompileOptions(keep))
         self.engine: Engine = NativeEngine(NativeCode(Binary.of(compiled)), network.source)

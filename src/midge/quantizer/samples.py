@@ -10,7 +10,6 @@ import numpy as np
 
 from midge.dtypes import Array
 
-
 Progress = Callable[[str, int, int], None]  # takes what is being done, the runs done, and the runs in all
 
 

@@ -6,22 +6,21 @@ error for the least work, and packs weights into 4 bits, those first that add th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from midge.compiler import Keep
 from midge.dtypes import INT4, INT16, DType
-from midge.graph import Tensor
 from midge.quantizer.assembly import Assembly, Formats
 from midge.quantizer.calibration import Calibration
 from midge.quantizer.equalization import equalize
 from midge.quantizer.extents import Extents
 from midge.quantizer.loss import Judge, Loss
 from midge.quantizer.network import Network
+from midge.quantizer.partition import Group
 from midge.quantizer.rankings import Rankings, footprint, packable
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
@@ -52,8 +51,13 @@ class Candidate:
     calibration: Calibration
     formats: Formats
     assembly: Assembly
-    runner: Runner
     loss: Loss
+
+
+class Outcome(NamedTuple):
+    chosen: Candidate
+    plain: Candidate  # the same, before any activation was widened
+    effects: Mapping[Group, float]  # of rounding each group to int8. Empty if none was widened
 
 
 class Search:
@@ -64,15 +68,17 @@ class Search:
         self._floats, self._extents, self._judge = floats, extents, judge
         self._samples, self._goal, self._seed = samples, goal, seed
 
-    def best(self) -> tuple[Candidate, Rankings]:
+    def best(self) -> Outcome:
         goal, base = self._goal, self._plainest()
         rankings = Rankings(base.calibration, base.assembly, self._judge, self._samples, self._seed)
         while True:
             chosen = self._widened_within_ram(base, rankings)
             over = goal.excess(chosen.assembly.network).flash
-            more = rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else frozenset()
+            more = (
+                rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else frozenset()
+            )
             if not more:
-                return chosen, rankings
+                return Outcome(chosen, base, {} if chosen is base else rankings.effects)
             base = self._try(base.calibration, replace(base.formats, packed=base.formats.packed | more))
 
     def _plainest(self) -> Candidate:
@@ -91,8 +97,12 @@ class Search:
     def _calibrations(self) -> Iterator[Calibration]:
         """Equalizing costs nothing on the device, and its gates a little. Not equalizing is seldom best."""
         floats, samples = self._floats, self._samples
-        free, gated = (equalize(floats.network, self._extents, len(samples), gates) for gates in (False, True))
-        for network in dict.fromkeys([free, gated if len(gated.ops) > len(free.ops) else free, floats.network]):
+        free, gated = (
+            equalize(floats.network, self._extents, len(samples), gates) for gates in (False, True)
+        )
+        for network in dict.fromkeys(
+            [free, gated if len(gated.ops) > len(free.ops) else free, floats.network]
+        ):
             runner = floats if network is floats.network else Runner(network, floats.arithmetic, Keep.TENSORS)
             extents = self._extents if runner is floats else Extents.of(runner, samples)
             yield Calibration.of(runner, extents, samples, self._seed)
@@ -133,7 +143,6 @@ class Search:
     def _try(self, calibration: Calibration, formats: Formats) -> Candidate:
         assembly = Assembly(calibration, formats)
         runner = Runner(assembly.network, self._floats.arithmetic)
-        wide = f"{len(formats.wide):,} of {len(set(calibration.ranges.groups.values())):,} activations in 16 bits"
+        wide = f"{len(formats.wide):,} activations in 16 bits"
         samples = self._samples.during(f"Trying {wide if formats.wide else 'int8'}")
-        pairs = ((self._floats.run(x, run.is_first), runner.run(x, run.is_first)) for run, x in samples)
-        return Candidate(calibration, formats, assembly, runner, self._judge.loss(pairs))
+        return Candidate(calibration, formats, assembly, self._judge.between(self._floats, runner, samples))

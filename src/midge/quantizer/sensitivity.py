@@ -26,7 +26,9 @@ class Sensitivity:
         """`clean` keeps its tensors."""
         self._clean, self._distance = clean, distance
         self._noisy = Runner(_with_offsets(clean.network, tensors), clean.arithmetic, Keep.INPUTS)
-        self._offsets = dict(zip(tensors, self._noisy.engine.inputs[len(clean.network.inputs) :], strict=True))
+        self._offsets = dict(
+            zip(tensors, self._noisy.engine.inputs[len(clean.network.inputs) :], strict=True)
+        )
         for offset in self._offsets.values():
             offset[...] = 0
 
@@ -63,7 +65,9 @@ def _with_offsets(network: Network, tensors: Sequence[Tensor]) -> Network:
     moved = {tensor: new_tensor(tensor.name, tensor.shape) for tensor in tensors}
 
     def adds(written: Sequence[Tensor]) -> list[Op]:
-        return [Op("ADD", [tensor, offsets[tensor]], [moved[tensor]]) for tensor in written if tensor in moved]
+        return [
+            Op("ADD", [tensor, offsets[tensor]], [moved[tensor]]) for tensor in written if tensor in moved
+        ]
 
     ops = adds(network.inputs)
     for op in network.ops:

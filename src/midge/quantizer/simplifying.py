@@ -5,14 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from midge.dtypes import FLOAT32, INT32
+from midge.dtypes import FLOAT32
 from midge.graph import Op, Tensor
 from midge.quantizer.layers import Layer
-from midge.quantizer.network import ACTIVATION, Network, constant, is_activation, new_tensor, shape_of, values_of
+from midge.quantizer.network import (
+    ACTIVATION,
+    Network,
+    constant,
+    is_activation,
+    new_tensor,
+    shape_of,
+    values_of,
+)
 
 Changes = Mapping[Op, Sequence[Op]]
 
-_TAKING_ACTIVATIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "ADD", "SUB", "MUL"}
+_TAKING_ACTIVATIONS = {
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "TRANSPOSE_CONV",
+    "ADD",
+    "SUB",
+    "MUL",
+}
 _RECTIFIERS = {"RELU", "RELU6", "RELU_N1_TO_1"}
 
 
@@ -88,7 +104,11 @@ def _fold_into_layer(network: Network, op: Op) -> Changes | None:
         return None
     scaled = layer.scaled(outputs=rows[0]) if op.kind == "MUL" else layer.scaled(offset=rows[0])
     scaled.options = {**scaled.options, ACTIVATION: _activation(op)}
-    ops = [scaled, Op("RESHAPE", [x, shape_of(output)], [output])] if x.shape != output.shape else [replace(scaled, outputs=[output])]
+    ops = (
+        [scaled, Op("RESHAPE", [x, shape_of(output)], [output])]
+        if x.shape != output.shape
+        else [replace(scaled, outputs=[output])]
+    )
     return dict.fromkeys([layer.op, *reshapes], ()) | {op: ops}
 
 
@@ -96,7 +116,10 @@ def _fuse_rectifier(network: Network, op: Op) -> Changes | None:
     writer = network.writers.get(op.input(0))
     if op.kind not in _RECTIFIERS or not writer or not _takes_activation(network, writer):
         return None
-    return {writer: [], op: [replace(writer, outputs=op.outputs, options={**writer.options, ACTIVATION: op.kind})]}
+    return {
+        writer: [],
+        op: [replace(writer, outputs=op.outputs, options={**writer.options, ACTIVATION: op.kind})],
+    }
 
 
 def _guard_root(network: Network, op: Op) -> Changes | None:

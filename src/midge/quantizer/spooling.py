@@ -32,7 +32,7 @@ def spool(
     skip_unreadable: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Samples, Samples]:
-    """The samples for the search, and those held out. With `is_stream`, state runs on from each to the next."""
+    """The samples for the search, and those held out. With `is_stream`, state runs on between them."""
     random = np.random.default_rng(seed)
     record = np.dtype([(f"input{at}", info.dtype, info.shape) for at, info in enumerate(inputs)])
     wanted = range(MAX_RUNS) if is_stream else set(random.permutation(data.count)[:MAX_SAMPLES].tolist())
@@ -50,7 +50,9 @@ def spool(
         if progress:
             progress("Reading samples", int(batch.samples[-1]) + 1, data.count)
     if len(digests) < MIN_RUNS:
-        count = f"{len(runs):,} inputs" + f", of which only {len(digests):,} differ" * (len(digests) < len(runs))
+        count = f"{len(runs):,} inputs" + f", of which only {len(digests):,} differ" * (
+            len(digests) < len(runs)
+        )
         raise InputError(
             f"{data.source}: it gives {count}. Quantizing takes at least {MIN_RUNS} that differ, and is "
             "best with a few hundred that vary as the device's will."
@@ -62,7 +64,7 @@ def spool(
 def _require_finite(data: Dataset, sample: int, values: Sequence[np.ndarray]) -> None:
     if not all(np.isfinite(each).all() for each in values):
         raise InputError(
-            f"{data.source}: sample {data.name(sample)} holds NaN or infinity, which no integer can stand for. "
+            f"{data.source}: sample {data.name(sample)} holds NaN or infinity, which no integer stands for. "
             "Remove it, or fill in its values."
         )
 
@@ -70,9 +72,13 @@ def _require_finite(data: Dataset, sample: int, values: Sequence[np.ndarray]) ->
 def _split(runs: list[Run], random: np.random.Generator) -> tuple[list[Run], list[Run]]:
     """Each part is shuffled, so that its first few runs are a fair sample of it."""
     starts = np.cumsum([run.is_first for run in runs]).tolist()
-    episodes = [[run for _, run in each] for _, each in groupby(zip(starts, runs, strict=True), lambda x: x[0])]
+    episodes = [
+        [run for _, run in each] for _, each in groupby(zip(starts, runs, strict=True), lambda x: x[0])
+    ]
     if len(episodes) < _LEAST_SAMPLES:
         cut = len(runs) - math.ceil(len(runs) * _HELD_OUT)
         return runs[:cut], [runs[cut]._replace(is_first=True), *runs[cut + 1 :]]
     order, count = random.permutation(len(episodes)), math.ceil(len(episodes) * _HELD_OUT)
-    return [run for at in order[count:] for run in episodes[at]], [run for at in order[:count] for run in episodes[at]]
+    return [run for at in order[count:] for run in episodes[at]], [
+        run for at in order[:count] for run in episodes[at]
+    ]

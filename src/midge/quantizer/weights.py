@@ -82,7 +82,9 @@ class RoundedWeights:
     error: float  # the mean square that the rounding adds to the layer's outputs
 
 
-def moments_by_weights(layers: Sequence[Layer], runs: int, random: np.random.Generator) -> dict[Tensor, Moments]:
+def moments_by_weights(
+    layers: Sequence[Layer], runs: int, random: np.random.Generator
+) -> dict[Tensor, Moments]:
     sharing: dict[Tensor, list[Layer]] = {}
     for layer in layers:
         sharing.setdefault(layer.weights, []).append(layer)

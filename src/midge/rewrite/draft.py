@@ -1,6 +1,6 @@
 """A copy of a graph that rewrites may change, and what is still wrong with it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -22,7 +22,12 @@ _STATEFUL = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 class Draft:
     def __init__(
-        self, graph: Graph, arithmetic: Arithmetic, custom: Mapping[str, Prepare], signature: str | None
+        self,
+        graph: Graph,
+        arithmetic: Arithmetic,
+        custom: Mapping[str, Prepare],
+        signature: str | None,
+        spares: Callable[[Op], bool] | None,
     ) -> None:
         twins = {tensor: replace(tensor) for subgraph in graph.subgraphs for tensor in subgraph.tensors}
         subgraphs = [
@@ -45,6 +50,7 @@ class Draft:
         ]
         self.graph = replace(graph, subgraphs=subgraphs, signatures=signatures, metadata=dict(graph.metadata))
         self.arithmetic, self._custom, self.signature = arithmetic, custom, signature
+        self._spares = spares
         self.ancestors: dict[Op, Op] = {}  # of ops that were copied from one subgraph into another
         self.findings: dict[Finding, Fault] = {}
         self.faulty: set[Op] = set()
@@ -77,6 +83,8 @@ class Draft:
             for finding in findings:
                 at = finding.origin
                 op = self.graph.subgraphs[at.subgraph].ops[at.index] if at else None
+                if op and self._spares and self._spares(op):
+                    continue
                 self.findings[finding] = (op and self.ancestors.get(op, op), finding.cause)
                 self.faulty |= {op} if op else set()
         self.ever_found.update(self.findings.values())

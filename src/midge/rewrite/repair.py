@@ -88,9 +88,13 @@ def repair(
     arithmetic: Arithmetic = Arithmetic.TFLM,
     custom: Mapping[str, Prepare] | None = None,
     signature: str | None = None,
+    spares: Callable[[Op], bool] | None = None,
 ) -> Repaired:
-    """`graph` stays as it is. With `signature`, the result has that one alone."""
-    draft = Draft(graph, arithmetic, custom or {}, signature)
+    """`graph` stays as it is. With `signature`, the result has that one alone.
+
+    The findings of the ops that `spares` picks are left alone.
+    """
+    draft = Draft(graph, arithmetic, custom or {}, signature, spares)
     draft.examine()
     at_first, repairs, cured = draft.findings, [], dict[Fault, Repair]()
     for rewrite in (_SIGNATURE, *(REWRITES if at_first else ())):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,10 +20,9 @@ from midge.formats.tflite import c_array, write_bytes
 from midge.graph import Tensor
 from midge.rewrite import Repair, Repaired
 from midge.steps import Program, walk
-from midge.tools.text_output import staged_file
+from midge.tools.text_output import A_MODEL, staged_file
 from midge.tools.trial_inputs import PathLike, trial_inputs
 
-_A_MODEL = re.compile(rb".{4}TFL3", re.DOTALL)
 _MOST_RUNS, _TERMS = 8, 2 * 10**8  # a large model gets fewer random inputs, down to one
 _MOST_SECONDS = 60  # for one run, since a random input can keep a loop going
 _LAYOUTS = {3: "NLC, not NCL", 4: "NHWC, not NCHW"}
@@ -74,7 +72,7 @@ def convert(
     if output is None:
         return work(model, options, inputs)
     source = c_array.split_path(model)[0] if isinstance(model, str | os.PathLike) else None
-    with staged_file(output, "model", _A_MODEL, [source, *inputs]) as file:
+    with staged_file(output, "model", A_MODEL, [source, *inputs]) as file:
         conversion = work(model, options, inputs)
         file.buffer.write(conversion.content)
     return conversion

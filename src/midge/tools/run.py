@@ -11,6 +11,7 @@ from midge.api import Model, TensorInfo
 from midge.data import Preprocessing, read_class_names
 from midge.data.dataset import sample_readers
 from midge.data.notes import Notes
+from midge.data.packed import with_packed
 from midge.data.reader import SampleReader, naming
 from midge.dtypes import Array
 from midge.errors import InputError, ModelError
@@ -69,9 +70,7 @@ def sample_sets(
         )
     if not count:
         yield []
-    readers = sample_readers(inputs, preprocessing, notes)
-    for reader in readers:
-        reader.bytes_are_own_type = preprocessing is None
+    readers = sample_readers(inputs, preprocessing, notes, bytes_are_own_type=preprocessing is None)
     for start in range(0, len(paths), count or 1):
         files = paths[start : start + count]
         streams = (_samples(path, reader, notes) for path, reader in zip(files, readers, strict=True))
@@ -92,7 +91,8 @@ def run_files(
     """A model's state lasts through a file's windows, and on to the next file only if they are one stream."""
     if stream and not model.state:
         raise InputError(f"{model._source}: it has no state, so --stream cannot apply. Leave it out.")
-    if stream and preprocessing.front_end is not None:
+    front_ends = (with_packed(preprocessing, info).front_end for info in model.inputs)
+    if stream and any(each is not None for each in front_ends):
         raise InputError("a front end starts anew with each file, so --stream cannot apply. Join the files.")
     if preprocessing.encoding and labels_path is None:
         raise InputError("--encoding is for the file of --labels. Leave it out.")

@@ -10,6 +10,8 @@ from typing import TextIO
 from midge.errors import InputError
 from midge.export.folder import keep_permissions, staging_folder
 
+A_MODEL = re.compile(rb".{4}TFL3", re.DOTALL)  # how a .tflite file starts
+
 _HEAD_BYTES = 4096
 
 

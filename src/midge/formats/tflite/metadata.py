@@ -22,15 +22,16 @@ from midge.graph import Graph
 
 MAX_LABEL_BYTES = 2**24  # of all the label files
 
-MODEL_METADATA, _IDENTIFIER = "TFLITE_METADATA", b"M001"
+PREPROCESSING, FRONT_END = "midge.preprocessing", "midge.front_end"  # data/packed.py has their format
+MODEL_METADATA, IDENTIFIER = "TFLITE_METADATA", b"M001"
 # The fields' places in their tables, as metadata_schema.fbs declares them.
-_MODEL_SUBGRAPHS = 3
-_SUBGRAPH_INPUTS, _SUBGRAPH_OUTPUTS = 2, 3
-_TENSOR_PROCESS_UNITS, _TENSOR_FILES = 4, 6
-_UNIT_TYPE, _UNIT_OPTIONS = 0, 1
-_NORMALIZATION_MEAN, _NORMALIZATION_STD = 0, 1
-_FILE_NAME, _FILE_TYPE = 0, 2
-_IS_NORMALIZATION, _IS_AXIS_LABELS = 1, 2  # values of those two types
+MODEL_SUBGRAPHS, MODEL_PARSER_VERSION = 3, 7
+SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS = 2, 3
+TENSOR_NAME, TENSOR_PROCESS_UNITS, TENSOR_FILES = 0, 4, 6
+UNIT_TYPE, UNIT_OPTIONS = 0, 1
+NORMALIZATION_MEAN, NORMALIZATION_STD = 0, 1
+FILE_NAME, FILE_TYPE = 0, 2
+IS_NORMALIZATION, IS_AXIS_LABELS = 1, 2  # values of those two types
 _MOST_ENTRIES = 256  # process units or files, of one tensor
 _BAD_OFFSET = (struct.error, IndexError, OverflowError, TypeError, ValueError)
 _BAD_ARCHIVE = (KeyError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -48,10 +49,10 @@ def read_normalizations(graph: Graph, subgraph: int) -> dict[int, Normalization]
     """By the input's position."""
     found = {}
     with _reporting_damage(graph):
-        for position, tensor in enumerate(_tensors(graph, subgraph, _SUBGRAPH_INPUTS)):
-            if unit := _first_of_type(tensor, _TENSOR_PROCESS_UNITS, _UNIT_TYPE, _IS_NORMALIZATION):
-                options = Table(unit.Bytes, unit.Indirect(unit.Pos + _offset(unit, _UNIT_OPTIONS)))
-                mean, std = (_floats(options, each) for each in (_NORMALIZATION_MEAN, _NORMALIZATION_STD))
+        for position, tensor in enumerate(_tensors(graph, subgraph, SUBGRAPH_INPUTS)):
+            if unit := _first_of_type(tensor, TENSOR_PROCESS_UNITS, UNIT_TYPE, IS_NORMALIZATION):
+                options = Table(unit.Bytes, unit.Indirect(unit.Pos + _offset(unit, UNIT_OPTIONS)))
+                mean, std = (_floats(options, each) for each in (NORMALIZATION_MEAN, NORMALIZATION_STD))
                 if len(mean) in (1, 3) and len(std) in (1, 3) and all(std):  # else it is not for pixels
                     found[position] = Normalization(mean, std)
     return found
@@ -62,9 +63,9 @@ def read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple[
     found, room = {}, MAX_LABEL_BYTES
     with _reporting_damage(graph):
         files = {
-            position: file.String(file.Pos + _offset(file, _FILE_NAME)).decode()
-            for position, tensor in enumerate(_tensors(graph, subgraph, _SUBGRAPH_OUTPUTS))
-            if (file := _first_of_type(tensor, _TENSOR_FILES, _FILE_TYPE, _IS_AXIS_LABELS))
+            position: file.String(file.Pos + _offset(file, FILE_NAME)).decode()
+            for position, tensor in enumerate(_tensors(graph, subgraph, SUBGRAPH_OUTPUTS))
+            if (file := _first_of_type(tensor, TENSOR_FILES, FILE_TYPE, IS_AXIS_LABELS))
         }
         if not files:
             return {}
@@ -84,11 +85,11 @@ def read_labels(graph: Graph, content: bytes, subgraph: int) -> dict[int, tuple[
 def _tensors(graph: Graph, subgraph: int, field: int) -> list[Table]:
     if not (stored := graph.metadata.get(MODEL_METADATA)):
         return []
-    if stored[4:8] != _IDENTIFIER:
-        raise ValueError(f"it lacks the identifier {_IDENTIFIER.decode()}")
+    if stored[4:8] != IDENTIFIER:
+        raise ValueError(f"it lacks the identifier {IDENTIFIER.decode()}")
     root = Table(stored, encode.Get(packer.uoffset, stored, 0))
-    described, own = _tables(root, _MODEL_SUBGRAPHS, subgraph + 1)[subgraph:], graph.subgraphs[subgraph]
-    count = len(own.inputs if field == _SUBGRAPH_INPUTS else own.outputs)
+    described, own = _tables(root, MODEL_SUBGRAPHS, subgraph + 1)[subgraph:], graph.subgraphs[subgraph]
+    count = len(own.inputs if field == SUBGRAPH_INPUTS else own.outputs)
     return _tables(described[0], field, count) if described else []
 
 

@@ -13,8 +13,8 @@ from midge.api import TensorInfo
 from midge.data.dataset import Run
 from midge.dtypes import Array
 from midge.graph import Tensor
-from midge.tools.diff.constants import original_constants
 from midge.grid import Grid, Span
+from midge.tools.diff.constants import original_constants
 from midge.tools.diff.outputs import power, root_ratio, squared_error
 from midge.tools.diff.pairing import Pairer, Pairing
 from midge.tools.diff.probe import CutProbe, Probe, Values

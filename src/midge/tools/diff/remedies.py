@@ -15,8 +15,8 @@ import numpy as np
 
 from midge.dtypes import INT8, INT16, Array
 from midge.graph import Op, Tensor
-from midge.ops import definition
 from midge.grid import Grid
+from midge.ops import definition
 from midge.tools.diff.outputs import JOINS
 from midge.tools.diff.rewrite import Change
 from midge.tools.diff.trials import Trials

@@ -13,8 +13,8 @@ from typing import Any
 from midge.dtypes import FLOAT32, Array
 from midge.errors import ModelError
 from midge.graph import Op, Subgraph, Tensor
-from midge.tools.diff.constants import is_rounded, real_values
 from midge.grid import Grid, is_quantized
+from midge.tools.diff.constants import is_rounded, real_values
 from midge.tools.diff.pairing import CONVERSIONS
 from midge.tools.diff.probe import Probe
 

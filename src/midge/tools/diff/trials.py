@@ -10,9 +10,9 @@ from typing import TypeAlias
 from midge.dtypes import Array
 from midge.errors import ModelError, RunError
 from midge.graph import Op, Tensor
+from midge.grid import Grid, Span
 from midge.tools.diff.comparison import Comparison
 from midge.tools.diff.effects import LOSSLESS, output_effects
-from midge.grid import Grid, Span
 from midge.tools.diff.outputs import OutputPart, output_parts
 from midge.tools.diff.rewrite import Change
 

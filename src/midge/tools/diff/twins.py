@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Unpack
 
 import numpy as np
 
 from midge.api import TensorInfo
+from midge.api.ports import described_inputs
 from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.data import Dataset, DataSource, Preprocessing, open_data
 from midge.data.dataset import Run
 from midge.dtypes import FLOAT32
 from midge.errors import InputError
 from midge.graph import Tensor
+from midge.grid import is_quantized
 from midge.tools.diff.blame import LayerError, blame, layer_errors
 from midge.tools.diff.comparison import Comparison
 from midge.tools.diff.constants import is_rounded
-from midge.grid import is_quantized
 from midge.tools.diff.probe import Probe
 from midge.tools.diff.remedies import Remedy, percent, tried_remedies
 from midge.tools.diff.trials import Trials
@@ -64,8 +65,11 @@ def diff(
     recipes = (Recipe.of(model, LoadOptions(**loading)) for model in (float_model, quantized_model))
     floats, quantized = _in_roles(*map(Probe, recipes))
     float_inputs = _float_inputs(floats, quantized)
-    float_infos = [TensorInfo._of(tensor, floats.program.graph) for tensor in float_inputs]
-    infos = [TensorInfo._of(tensor, quantized.program.graph) for tensor in quantized.main.inputs]
+    infos = list(described_inputs(quantized.program))
+    float_infos = [  # what is packed in the quantized model holds for both
+        replace(TensorInfo._of(tensor, floats.program.graph), _metadata=info._metadata)
+        for tensor, info in zip(float_inputs, infos, strict=True)
+    ]
     if data is None:
         dataset, runs = None, _random_runs(quantized, infos, min(limit, _RANDOM_RUNS))
     else:

@@ -13,6 +13,7 @@ from midge.api import Model, load
 from midge.api.model import ModelSource
 from midge.data import Dataset, DataSource, Preprocessing, open_data
 from midge.data.dataset import is_table
+from midge.data.packed import with_packed
 from midge.data.parallel import thread_count
 from midge.errors import InputError, ModelError
 from midge.tools.evaluation.autoencoder import reconstruct
@@ -87,7 +88,8 @@ def evaluate(
         if detect is None:
             score = partial(classify, classes=classes, head=scoring, worst=worst)
         else:
-            score = partial(listen, classes=classes, head=scoring, detector=detect, rate=_rate(options))
+            rate = _rate(with_packed(options, loaded.inputs[0]))
+            score = partial(listen, classes=classes, head=scoring, detector=detect, rate=rate)
 
     count = 0
 
