@@ -24,6 +24,8 @@ def split_outputs(network: Network, extents: Extents) -> tuple[Network, dict[Ten
                 Op("RESHAPE", [old, shape_of(new)], [new])
                 for old, new in zip(found, parts[output], strict=True)
             ]
+    if not parts:
+        return network, parts
     outputs = [part for output in network.outputs for part in parts.get(output, [output])]
     feedback = {to: outputs.index(network.outputs[source]) for to, source in network.feedback.items()}
     return replace(network, ops=ops, outputs=outputs, feedback=feedback).replacing({}), parts

@@ -50,10 +50,6 @@ class Network:
                 readers[tensor].append(op)
         return readers
 
-    @property
-    def has_state(self) -> bool:
-        return bool(self.feedback) or any(t.is_variable or t.dtype is RESOURCE for t in self.tensors)
-
     def sole_reader(self, tensor: Tensor) -> Op | None:
         """None if other ops or the caller see the tensor too."""
         readers = self.readers[tensor]

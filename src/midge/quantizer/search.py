@@ -25,7 +25,7 @@ from midge.quantizer.rankings import Rankings, footprint, packable
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
 
-_AIM = 0.7  # of the loss allowed. The samples that set the ranges flatter them
+_AIM = 0.5  # of the loss allowed. The samples that set the ranges and weights flatter them
 _WORTH_WIDENING = 0.8  # the most of the loss that may be left with every activation in 16 bits
 _NEARLY_BEST = 1.15  # times the least loss, where that is more than is allowed
 
@@ -109,7 +109,7 @@ class Search:
 
     def _widened_within_ram(self, base: Candidate, rankings: Rankings) -> Candidate:
         goal, ceiling = self._goal, np.inf
-        if goal.activations is not None or base.loss.points <= goal.max_loss:
+        if goal.activations is not None or base.loss.points <= _AIM * goal.max_loss:
             return base
         while (chosen := self._widened(base, rankings, ceiling)) is not base:
             if not goal.excess(chosen.assembly.network).ram:

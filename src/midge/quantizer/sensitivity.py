@@ -34,9 +34,9 @@ class Sensitivity:
 
     def effects(self, trials: Sequence[Mapping[Tensor, Error]], samples: Samples) -> Iterator[Array]:
         """For each run, how far each trial's errors move the outputs."""
-        noisy, network = self._noisy, self._clean.network
+        noisy, start = self._noisy, self._noisy.snapshot()
         # With state, each trial goes its own way from run to run.
-        states = [noisy.snapshot()] * len(trials) if network.has_state else []
+        states = [start] * len(trials) if start else []
         for run, inputs in samples:
             expected, effects = self._clean.run(inputs, run.is_first), np.zeros(len(trials))
             for number, errors in enumerate(trials):

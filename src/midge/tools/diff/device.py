@@ -80,11 +80,11 @@ def diff_dump(
     else:
         expected, notes = _given_inputs(inputs, infos, len(dumped.runs), preprocessing, keys)
     diagnosis = Diagnosis(probe, dumped, expected)
-    run, expected = diagnosis.first_differing_run()
-    explanations = diagnosis.explanations(run, expected)
+    run, desktop = diagnosis.first_differing_run()
+    explanations = diagnosis.explanations(run, desktop)
     own = diagnosis.own_mismatches(run or 0) if run is not None else {}
     layers = tuple(
-        _layer(probe, index, mismatch(values, expected[index]), own.get(index, Mismatch(0, 0)))
+        _layer(probe, index, mismatch(values, desktop[index]), own.get(index, Mismatch(0, 0)))
         for index in probe.activations
         if (values := dumped.runs[run or 0].get(index)) is not None
     )

@@ -13,6 +13,7 @@ from itertools import chain
 from midge.api.recipe import LoadOptions, ModelSource, Recipe, Shapes
 from midge.compiler import Keep
 from midge.data import Dataset, DataSource, Preprocessing, open_data
+from midge.dtypes import INT4, INT8
 from midge.errors import InputError
 from midge.fixedpoint.scales import Arithmetic
 from midge.formats.tflite import c_array
@@ -20,6 +21,8 @@ from midge.quantizer.extents import Extents
 from midge.quantizer.heads import split_outputs
 from midge.quantizer.loss import Judge, Kind
 from midge.quantizer.network import Network
+from midge.quantizer.pruning import prune
+from midge.quantizer.simplifying import simplify
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Progress, Samples
 from midge.quantizer.search import Excess, Goal, Search
@@ -82,7 +85,7 @@ def quantize(
     options = preprocessing or Preprocessing()
     if task == "regression" and (labels is not None or label_kind):
         raise InputError("the task regression has no classes. Leave out --labels and --label-kind.")
-    if stream and not source.network.has_state:
+    if stream and not source.has_state:
         raise InputError(f"{source.graph.source}: it has no state, so --stream cannot apply. Leave it out.")
     accuracy = (
         None if task == "regression" else Accuracy(source, dataset, labels, label_kind, options.encoding)
@@ -133,9 +136,9 @@ class _Job:
         if accuracy and accuracy.position is not None:
             accuracy.settle(floats, kinds[accuracy.position], searched)
             labels = {accuracy.position: accuracy.names} if accuracy.names else {}
-        network, parts = split_outputs(floats.network, extents)
-        if parts:
-            floats = Runner(network, self.arithmetic, Keep.TENSORS)
+        network, parts = split_outputs(prune(floats.network, extents), extents)
+        if network is not floats.network:
+            floats = Runner(simplify(network), self.arithmetic, Keep.TENSORS)
             extents = Extents.of(floats, searched)
         packer = Packer(
             self.source, self.arithmetic, self.preprocessing, self.dataset.notes.has_pixels, parts, labels
@@ -204,12 +207,22 @@ class _Job:
         if searched.loss > most or held_out.loss - _STANDARD_ERRORS * held_out.uncertainty > most:
             loss = max(searched.loss, held_out.loss)
             yield f"It loses {loss:.2f} points, where --max-loss allows {most:g}."
+            yield from self._advice()
         for name, over, budget in (
             ("RAM", excess.ram, check.ram_budget),
             ("flash", excess.flash, check.flash_budget),
         ):
             if over:
                 yield f"It takes {over:,} bytes more {name} than the {budget:,} allowed."
+
+    def _advice(self) -> Iterator[str]:
+        request = self.request
+        if request.weights is INT4 or request.has_budget:
+            yield "Wider weights or a larger budget may lose less."
+        elif request.activations is INT8:
+            yield "Without --activations int8, the tensors that lose most get 16 bits."
+        elif request.ports is INT8:
+            yield "More samples may help, or --io-type int16."
 
     def _notes(self, packer: Packer, check: Check) -> Iterator[str]:
         if self.source.has_new_layout:

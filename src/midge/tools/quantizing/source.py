@@ -11,6 +11,7 @@ from midge.api.description import Description
 from midge.api.recipe import LoadOptions, ModelSource, Recipe
 from midge.data.values import squeezed
 from midge.dtypes import RESOURCE
+from midge.engines import ReferenceEngine
 from midge.errors import InputError, ModelError
 from midge.fixedpoint.scales import Arithmetic
 from midge.formats.recognition import is_onnx
@@ -32,6 +33,7 @@ class Source:
     outputs: tuple[TensorInfo, ...]
     labels: dict[int, tuple[str, ...]]  # that are packed in it, by the output's position
     has_new_layout: bool
+    has_state: bool
 
     @classmethod
     def of(
@@ -55,7 +57,8 @@ class Source:
                 f"{graph.source}: it computes nothing in float32, so there is nothing to quantize."
             )
         network = replace(network, feedback=_feedback(described, feedback, graph.source))
-        return cls(program.graph, network, described.inputs, described.outputs, labels, has_new_layout)
+        has_state = bool(feedback or ReferenceEngine(program).state)
+        return cls(program.graph, network, described.inputs, described.outputs, labels, has_new_layout, has_state)
 
     @property
     def fed_inputs(self) -> list[TensorInfo]:
@@ -69,11 +72,8 @@ class Source:
 
     @property
     def may_stream(self) -> bool:
-        """Whether it has state, other than that of an LSTM which takes a whole sequence in one run."""
-        network = self.network
-        stateful = (op for op in network.ops if any(x and x.is_variable for x in op.inputs))
-        has_variables = any(tensor.dtype is RESOURCE for tensor in network.tensors)
-        return bool(network.feedback) or has_variables or not all(map(_takes_a_sequence, stateful))
+        """Whether it has state, and no LSTM that takes a whole sequence in one run."""
+        return self.has_state and not any(map(_takes_a_sequence, self.network.ops))
 
     def kinds(self, task: str | None) -> dict[int, Kind]:
         """How each output is judged. Indices count only where there are no scores to tell more."""
