@@ -6,7 +6,9 @@ nearest type that has. The ops' own findings say which. QUANTIZE ops go wherever
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +21,13 @@ from midge.quantizer.calibration import Calibration
 from midge.quantizer.expansions import EXPANSIONS
 from midge.quantizer.layers import Layer
 from midge.quantizer.network import (
+    ACTIVATION,
     Network,
     activations_of,
     constant,
     copied_inputs,
     is_activation,
+    shape_of,
     values_of,
     with_inputs,
 )
@@ -42,6 +46,8 @@ _FIXED_GRIDS = {
 }
 # These work on the stored integers, whatever those stand for.
 _IGNORING_SCALES = {"CAST", "FLOOR_DIV", "FLOOR_MOD", "ONE_HOT", "ZEROS_LIKE"}
+# TFLM has these kernels, so they have no finding.
+_NOT_IN_LITERT = {INT8: set[str](), INT16: {"SQUARED_DIFFERENCE"}}
 _FALLBACKS = {INT8: (INT8, INT16), INT16: (INT16, INT8)}
 
 
@@ -50,6 +56,9 @@ class Formats:
     ports: DType = INT8  # of the inputs and outputs
     wide: frozenset[Group] = frozenset()  # the activations in 16 bits
     packed: frozenset[Tensor] = frozenset()  # the weights in 4 bits
+
+    def weight_type(self, weights: Tensor) -> DType:
+        return INT4 if weights in self.packed else INT8
 
 
 class Assembly:
@@ -61,6 +70,7 @@ class Assembly:
         # Each activation on the grid that it was written on, and then on others. None stands for float.
         self._forms: dict[Tensor, dict[Grid | None, Tensor]] = {}
         self.types: dict[Op, DType] = {}  # that each op of the float network runs in
+        self.operands: dict[Op, Sequence[Any]] = {}  # the tensors that each reads in the integer network
 
         inputs = [
             self._written(x, self._port_grid(x)) if is_activation(x) else x for x in self._floats.inputs
@@ -96,7 +106,7 @@ class Assembly:
                 self._append(op, integer)
                 return dtype
             if dtype is INT16 and op.kind in EXPANSIONS:
-                expansion = EXPANSIONS[op.kind](op)
+                expansion = EXPANSIONS[op.kind](op, self._calibrated(op.outputs[0], dtype).span)
                 self._spans |= expansion.spans
                 return [self._add(part, dtype) for part in expansion.ops][-1]
         self._append(op, op)
@@ -106,7 +116,7 @@ class Assembly:
         """The op with integer tensors, which are not yet joined to those of the network."""
         results = activations_of(op.outputs)
         fixed, copied = _FIXED_GRIDS.get(op.kind), copied_inputs(op)
-        if fixed and dtype not in fixed:
+        if (fixed and dtype not in fixed) or op.kind in _NOT_IN_LITERT[dtype]:
             return None
         grids = {x: self._grid(x, dtype) for x in activations_of(op.inputs)}
         grids |= {y: fixed[dtype] if fixed else self._calibrated(y, dtype) for y in results}
@@ -137,7 +147,7 @@ class Assembly:
         )
 
     def _with_integer_weights(self, layer: Layer, given: Grid) -> Op:
-        dtype = INT4 if layer.weights in self._formats.packed else INT8
+        dtype = self._formats.weight_type(layer.weights)
         rounded = self._calibration.rounded(layer.weights, dtype)
         if (layer.weights, dtype) not in self._weights:
             scales = Quantization(rounded.scales, 0, layer.channel_axis)
@@ -182,7 +192,13 @@ class Assembly:
             self._written(real, Grid.of(result)) if is_activation(real) else real
             for real, result in zip(op.outputs, integer.outputs, strict=True)
         ]
-        self._ops.append(replace(integer, inputs=inputs, outputs=outputs))
+        self.operands[op] = inputs
+        joined = replace(integer, inputs=inputs, outputs=outputs)
+        self._ops += (
+            _as_convolution(joined)
+            if op.kind == "FULLY_CONNECTED" and has_packed_weights(joined)
+            else [joined]
+        )
 
     def _written(self, tensor: Tensor, grid: Grid | None) -> Tensor:
         self._forms[tensor] = {grid: _on(tensor, grid)}
@@ -249,6 +265,28 @@ class Assembly:
 
 def has_packed_weights(op: Op) -> bool:
     return op.input(1).dtype is INT4
+
+
+def _as_convolution(dense: Op) -> list[Op]:
+    """TFLM takes 4-bit weights with a scale for each channel only in a convolution."""
+    x, weights, (y,) = dense.input(0), dense.input(1), dense.outputs
+    channels, depth = weights.shape
+    rows, sums = (
+        replace(t, name=f"{t.name}/rows", shape=(1, 1, t.size // n, n))
+        for t, n in ((x, depth), (y, channels))
+    )
+    filters = replace(weights, shape=(channels, 1, 1, depth), data=values_of(weights)[:, None, None])
+    options = {
+        "padding": "VALID",
+        "stride_h": 1,
+        "stride_w": 1,
+        ACTIVATION: dense.options.get(ACTIVATION, "NONE"),
+    }
+    return [
+        Op("RESHAPE", [x, shape_of(rows)], [rows]),
+        Op("CONV_2D", [rows, filters, dense.input(2)], [sums], options),
+        Op("RESHAPE", [sums, shape_of(y)], [y]),
+    ]
 
 
 def _as_stored(grid: Grid) -> Grid:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,11 +48,18 @@ class Calibration:
 
     def rounded(self, weights: Tensor, dtype: DType) -> RoundedWeights:
         if (weights, dtype) not in self._rounded:
-            moments = self.moments[weights]
-            least = np.max([self._least_scales(layer) for layer in moments.layers], axis=0)
-            self._rounded[weights, dtype] = round_weights(moments, dtype, least)
+            moments, least = self.moments[weights], self.least_scales(weights)
+            self._rounded[weights, dtype] = round_weights(moments.layers[0].matrices, moments, dtype, least)
         return self._rounded[weights, dtype]
 
-    def _least_scales(self, layer: Layer) -> Array:
-        source, result = (self.ranges.grid(tensor, INT8).scale for tensor in (layer.input, layer.output))
-        return np.asarray(np.maximum(abs(layer.bias) / _LARGEST_BIAS, result * _LEAST_MULTIPLIER) / source)
+    def with_weights(self, rounded: Mapping[tuple[Tensor, DType], RoundedWeights]) -> Calibration:
+        return replace(self, _rounded={**self._rounded, **rounded})
+
+    def least_scales(self, weights: Tensor) -> Array:
+        def of(layer: Layer) -> Array:
+            source, result = (self.ranges.grid(tensor, INT8).scale for tensor in (layer.input, layer.output))
+            return np.asarray(
+                np.maximum(abs(layer.bias) / _LARGEST_BIAS, result * _LEAST_MULTIPLIER) / source
+            )
+
+        return np.asarray(np.max(list(map(of, self.moments[weights].layers)), axis=0))

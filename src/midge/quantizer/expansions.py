@@ -1,4 +1,4 @@
-"""Activation functions as several ops, for the types in which TFLM has no kernel for them.
+"""Ops that TFLM or LiteRT lacks in 16 bits, as several that both have.
 
 Each tensor in between has a range that follows from the function, so it needs no calibration.
 """
@@ -20,7 +20,7 @@ class Expansion(NamedTuple):
     spans: dict[Tensor, Span]
 
 
-def _hard_swish(op: Op) -> Expansion:
+def _hard_swish(op: Op, _: Span) -> Expansion:
     x, (output,) = op.input(0), op.outputs
     six_gates, gate = (new_tensor(f"{output.name}/{name}", x.shape) for name in ("rectified", "gate"))
     ops = [
@@ -31,7 +31,7 @@ def _hard_swish(op: Op) -> Expansion:
     return Expansion(ops, {six_gates: Span(0, 6), gate: Span(0, 1)})
 
 
-def _gelu(op: Op) -> Expansion:
+def _gelu(op: Op, _: Span) -> Expansion:
     x, (output,) = op.input(0), op.outputs
     a, b = (_TANH_GELU_A, _TANH_GELU_B) if op.options.get("approximate") else (_GELU_A, _GELU_B)
     square, shifted, cubic, logit, gate = (
@@ -51,4 +51,16 @@ def _gelu(op: Op) -> Expansion:
     return Expansion(ops, {tensor: Span(-end, end) for tensor, end in spans.items()} | {gate: Span(0, 1)})
 
 
-EXPANSIONS: dict[str, Callable[[Op], Expansion]] = {"HARD_SWISH": _hard_swish, "GELU": _gelu}
+def _squared_difference(op: Op, result: Span) -> Expansion:
+    (output,), reach = op.outputs, result.high**0.5
+    difference = new_tensor(f"{output.name}/difference", output.shape)
+    ops = [Op("SUB", op.inputs, [difference]), Op("MUL", [difference, difference], [output])]
+    return Expansion(ops, {difference: Span(-reach, reach)})
+
+
+# Each takes the op and the range of its output.
+EXPANSIONS: dict[str, Callable[[Op, Span], Expansion]] = {
+    "GELU": _gelu,
+    "HARD_SWISH": _hard_swish,
+    "SQUARED_DIFFERENCE": _squared_difference,
+}

@@ -38,12 +38,16 @@ class Layer:
         return [layer for op in network.ops if (layer := cls.of(op))]
 
     @property
+    def input_position(self) -> int:
+        return _OPERANDS[self.op.kind][0]
+
+    @property
     def bias_position(self) -> int:
         return _OPERANDS[self.op.kind][1]
 
     @property
     def input(self) -> Tensor:
-        return self.op.input(_OPERANDS[self.op.kind][0])
+        return self.op.input(self.input_position)
 
     @property
     def weights(self) -> Tensor:
@@ -76,6 +80,11 @@ class Layer:
         return weights.reshape(
             self.groups, len(weights) // self.groups, -1, self.input_channels // self.groups
         )
+
+    @property
+    def matrices(self) -> Array:
+        """[group, output channel of the group, tap and input channel], in float64."""
+        return self.filters.reshape(*self.filters.shape[:2], -1).astype(np.float64)
 
     @property
     def bias(self) -> Array:

@@ -42,11 +42,17 @@ class Rankings:
         trials = {group: errors for group, errors in trials.items() if errors}
         return dict(zip(trials, self._measure(list(trials.values()), "Ranking activations"), strict=True))
 
-    def to_widen(self, ceiling: float) -> list[tuple[Group, float]]:
-        """The groups with their effects, the most effect for the work first."""
+    def to_widen(self, ceiling: float, narrow: Set[Tensor]) -> list[tuple[Group, float]]:
+        """The groups with their effects, the most effect for the work first.
+
+        No op on them may touch over `ceiling` values, or have weights among `narrow`.
+        """
         network = self._network
         allowed = [
-            (group, effect) for group, effect in self.effects.items() if footprint(network, group) <= ceiling
+            (group, effect)
+            for group, effect in self.effects.items()
+            if footprint(network, group) <= ceiling
+            and not any(op.input(1) in narrow for op in _ops(network, group))
         ]
         return sorted(allowed, key=lambda each: -each[1] / max(sum(map(_work, _ops(network, each[0]))), 1))
 

@@ -10,6 +10,7 @@ from midge.dtypes import Array
 from midge.engines import Binary, Engine, NativeCode, NativeEngine
 from midge.fixedpoint.scales import Arithmetic
 from midge.graph import Graph, Tensor
+from midge.grid import Grid
 from midge.lower import prepare
 from midge.quantizer.network import Network
 from midge.quantizer.samples import Samples
@@ -67,6 +68,11 @@ class Runner:
         values = self.engine.tensor(self._indices[tensor])
         assert values is not None
         return values
+
+    def reals(self, tensor: Tensor) -> Array:
+        """It takes Keep.TENSORS."""
+        values, grid = self.tensor(tensor), Grid.of(tensor)
+        return (values.astype(np.float32) - grid.zero_point) * grid.scale if grid else values
 
     def batches(self, samples: Samples, tensors: Sequence[Tensor]) -> Iterator[Batch]:
         """The tensors' values. Each batch is overwritten by the next."""

@@ -22,10 +22,12 @@ from midge.quantizer.loss import Judge, Loss
 from midge.quantizer.network import Network
 from midge.quantizer.partition import Group
 from midge.quantizer.rankings import Rankings, footprint, packable
+from midge.quantizer.refitting import refit
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
 
 _AIM = 0.5  # of the loss allowed. The samples that set the ranges and weights flatter them
+_WORTH_REFITTING = 0.1  # of the loss allowed
 _WORTH_WIDENING = 0.8  # the most of the loss that may be left with every activation in 16 bits
 _NEARLY_BEST = 1.15  # times the least loss, where that is more than is allowed
 
@@ -72,13 +74,14 @@ class Search:
         goal, base = self._goal, self._plainest()
         rankings = Rankings(base.calibration, base.assembly, self._judge, self._samples, self._seed)
         while True:
-            chosen = self._widened_within_ram(base, rankings)
+            fitted = self._refitted(base)
+            chosen = self._widened_within_ram(fitted, rankings)
             over = goal.excess(chosen.assembly.network).flash
             more = (
                 rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else frozenset()
             )
             if not more:
-                return Outcome(chosen, base, {} if chosen is base else rankings.effects)
+                return Outcome(chosen, fitted, {} if chosen is fitted else rankings.effects)
             base = self._try(base.calibration, replace(base.formats, packed=base.formats.packed | more))
 
     def _plainest(self) -> Candidate:
@@ -107,6 +110,14 @@ class Search:
             extents = self._extents if runner is floats else Extents.of(runner, samples)
             yield Calibration.of(runner, extents, samples, self._seed)
 
+    def _refitted(self, base: Candidate) -> Candidate:
+        """Not where activations may yet be widened, which would take away the errors that it is fitted to."""
+        is_settled = base.formats.packed or self._goal.activations is not None
+        if not is_settled or base.loss.points <= _WORTH_REFITTING * self._goal.max_loss:
+            return base
+        tried = self._try(refit(base.calibration, base.formats, self._samples, self._seed), base.formats)
+        return tried if tried.loss.error < base.loss.error else base
+
     def _widened_within_ram(self, base: Candidate, rankings: Rankings) -> Candidate:
         goal, ceiling = self._goal, np.inf
         if goal.activations is not None or base.loss.points <= _AIM * goal.max_loss:
@@ -119,7 +130,9 @@ class Search:
 
     def _widened(self, base: Candidate, rankings: Rankings, ceiling: float) -> Candidate:
         """Only groups whose ops touch at most `ceiling` values may be widened."""
-        order = rankings.to_widen(ceiling)
+        # TFLM has no layer with 4-bit weights and 16-bit activations, so that is a last resort.
+        holds = base.loss.points <= self._goal.max_loss
+        order = rankings.to_widen(ceiling, base.formats.packed if holds else frozenset())
 
         def with_first(count: int) -> Candidate:
             wide = rankings.completed([group for group, _ in order[:count]])
@@ -127,7 +140,7 @@ class Search:
 
         widest = with_first(len(order)) if order else base
         least, most = widest.loss.points, base.loss.points
-        if least > max(_WORTH_WIDENING * most, self._goal.max_loss):
+        if least > _WORTH_WIDENING * most and (holds or least > self._goal.max_loss):
             return base
         aim = max(_AIM * self._goal.max_loss, _NEARLY_BEST * least)
         aim = min(aim, self._goal.max_loss) if least <= self._goal.max_loss else aim

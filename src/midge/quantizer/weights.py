@@ -17,11 +17,12 @@ from midge.quantizer.layers import Layer
 from midge.quantizer.runner import Batch
 
 MAX_DEPTH = 2304  # inputs of a filter. Past it their covariance takes too much memory, and is left out
-_ROWS, _GROUPED_ROWS = 2**13, 2**11  # of im2col, over all the runs. Grouped layers have short rows
+_ROWS, _GROUPED_ROWS = 2**15, 2**11  # of im2col, over all the runs. Grouped layers have short rows
 _ROWS_A_SUM = 512
-_DAMPING = 0.05  # of the mean variance, added to each input's
+_DAMPING = 0.01  # of the mean variance, added to each input's
 _BLOCK = 64  # inputs whose errors are passed on in one product
-_CLIPPINGS = {INT8: np.ones(1), INT4: np.linspace(1, 0.45, 12)}  # of a filter's largest weight
+_REFINEMENTS = 32
+_CLIPPINGS = {INT8: np.ones(1), INT4: np.linspace(1, 0.5, 11)}  # of a filter's largest weight
 
 
 class Moments:
@@ -30,16 +31,19 @@ class Moments:
     def __init__(self, layers: Sequence[Layer], runs: int, random: np.random.Generator) -> None:
         self.layers, self._random = layers, random
         groups, _, taps, channels = layers[0].filters.shape
-        depth = taps * channels
-        self._rows_a_run = -(-(_ROWS if groups == 1 else _GROUPED_ROWS) // runs)
-        self._count, self._sums, self._squares = 0, np.zeros((groups, depth)), np.zeros((groups, depth))
+        self.depth = depth = taps * channels
+        self.rows_a_run = -(-(_ROWS if groups == 1 else _GROUPED_ROWS) // runs)
+        self.count, self._sums, self._squares = 0, np.zeros((groups, depth)), np.zeros((groups, depth))
         self._products = np.zeros((groups, depth, depth), np.float32) if depth <= MAX_DEPTH else None
         self._waiting: list[Array] = []
 
     def observe(self, batch: Batch) -> None:
         for layer in self.layers:
             inputs = batch[layer.input]
-            self._waiting.append(layer.rows(inputs, self._rows_a_run * len(inputs), self._random))
+            self.add(layer.rows(inputs, self.rows_a_run * len(inputs), self._random))
+
+    def add(self, rows: Array) -> None:
+        self._waiting.append(rows)
         if sum(rows.shape[1] for rows in self._waiting) >= _ROWS_A_SUM:
             self._add_up()
 
@@ -47,11 +51,11 @@ class Moments:
     def mean(self) -> Array:
         """[group, input]."""
         self._add_up()
-        return self._sums / self._count
+        return self._sums / self.count
 
     @property
     def variances(self) -> Array:
-        return np.asarray((-(self.mean**2) + self._squares / self._count).clip(0))
+        return np.asarray((-(self.mean**2) + self._squares / self.count).clip(0))
 
     @property
     def covariance(self) -> Array | None:
@@ -59,14 +63,14 @@ class Moments:
         mean, depth = self.mean, self._sums.shape[1]
         if self._products is None:
             return None
-        covariance = self._products / np.float64(self._count) - mean[:, :, None] * mean[:, None, :]
-        trust = self._count / (self._count + depth)
+        covariance = self._products / np.float64(self.count) - mean[:, :, None] * mean[:, None, :]
+        trust = self.count / (self.count + depth)
         return np.asarray(covariance * (trust + (1 - trust) * np.eye(depth)))
 
     def _add_up(self) -> None:
         if self._waiting:
             rows, self._waiting = np.concatenate(self._waiting, axis=1), []
-            self._count += rows.shape[1]
+            self.count += rows.shape[1]
             self._sums += rows.sum(1, np.float64)
             self._squares += np.einsum("gri,gri->gi", rows, rows, dtype=np.float64)
             if self._products is not None:
@@ -91,65 +95,78 @@ def moments_by_weights(
     return {weights: Moments(each, runs, random) for weights, each in sharing.items()}
 
 
-def round_weights(moments: Moments, dtype: DType, least_scales: Array) -> RoundedWeights:
-    """`least_scales` keeps each channel's bias and multiplier within what the kernels take."""
-    layer = moments.layers[0]
-    filters = layer.filters.reshape(*layer.filters.shape[:2], -1).astype(np.float64)
-    # TFLM's dense layers take 4-bit weights with one scale only.
-    is_shared = dtype is INT4 and layer.op.kind == "FULLY_CONNECTED"
-    scales = _scales(filters, moments.variances[:, None], dtype, is_shared)
-    least = least_scales.max() if is_shared else least_scales.reshape(scales.shape)
-    scales = np.maximum(scales, least).astype(np.float32).astype(np.float64)
-    covariance = moments.covariance
-    if covariance is None:
-        integers = _nearest(filters / scales, dtype)
-    else:
-        integers = _compensated(filters / scales, covariance, dtype)
-    errors = filters - integers * scales
-    spread = errors * moments.variances[:, None] if covariance is None else errors @ covariance
-    correction = (errors * moments.mean[:, None]).sum(2).ravel()
-    error = float((spread * errors).sum(2).mean())
-    return RoundedWeights(dtype, layer.as_stored(integers), scales.ravel(), correction, error)
+def round_weights(filters: Array, moments: Moments, dtype: DType, least_scales: Array) -> RoundedWeights:
+    """`filters` are as `Layer.matrices`. `least_scales` keeps biases and multipliers within range."""
+    layer, covariance = moments.layers[0], moments.covariance
+    lowest = dtype.min + (dtype is INT8)  # TFLite's specification leaves out -128
+    widest = np.maximum(filters / dtype.max, filters / lowest).max(2, keepdims=True).clip(1e-30)
+    hessian = None if covariance is None else _Hessian(covariance)
+
+    def rounded(clipping: float) -> tuple[Array, Array, Array]:
+        """For each filter: its scale, its integers, and the mean square that they add to its output."""
+        scales = np.maximum(widest * clipping, least_scales.reshape(widest.shape)).astype(np.float32)
+        steps = filters / scales
+        if hessian is None:
+            integers = np.rint(steps).clip(lowest, dtype.max)
+            spread = (steps - integers) * moments.variances[:, None]
+        else:
+            integers = hessian.compensated(steps, lowest, dtype.max)
+            integers = hessian.refined(steps, integers, lowest, dtype.max) if dtype is INT4 else integers
+            spread = (steps - integers) @ covariance
+        return (
+            scales,
+            integers,
+            (spread * (steps - integers)).sum(2, keepdims=True) * scales.astype(float) ** 2,
+        )
+
+    first, *others = _CLIPPINGS[dtype]
+    best = rounded(first)
+    for tried in map(rounded, others):
+        best = tuple(np.where(tried[2] < best[2], new, old) for new, old in zip(tried, best, strict=True))
+    scales, integers, errors = best
+    correction = ((filters - integers * scales) * moments.mean[:, None]).sum(2).ravel()
+    return RoundedWeights(dtype, layer.as_stored(integers), scales.ravel(), correction, float(errors.mean()))
 
 
-def _nearest(steps: Array, dtype: DType) -> Array:
-    """int8 weights leave out -128, as TFLite's specification has it."""
-    return np.asarray(np.rint(steps).clip(dtype.min + (dtype is INT8), dtype.max))
+class _Hessian:
+    """Of a layer's squared error, for all its groups at once."""
 
+    def __init__(self, covariance: Array) -> None:
+        identity, variances = np.eye(covariance.shape[1]), np.diagonal(covariance, axis1=1, axis2=2).clip(0)
+        damping = (_DAMPING * variances.mean(1) + 1e-6 * variances.max(1) + 1e-30)[:, None, None]
+        # The inputs that vary most are rounded first, while many can still make up for them.
+        self._order = order = np.argsort(-variances.mean(0), kind="stable")
+        while (upper := _upper_factor((covariance + damping * identity)[:, order][:, :, order])) is None:
+            damping = 10 * damping
+        self._matrix, self._upper = covariance + damping * identity, upper
 
-def _scales(filters: Array, importance: Array, dtype: DType, is_shared: bool) -> Array:
-    """The scale of each filter, or of all: that of the clipping with the least weighted error."""
-    axes = (0, 1, 2) if is_shared else (2,)
-    widest = np.maximum(abs(filters).max(axes, keepdims=True), 1e-30) / dtype.max
-    if len(clippings := _CLIPPINGS[dtype]) == 1:
-        return np.asarray(widest)
-    errors = [
-        ((filters - _nearest(filters / scales, dtype) * scales) ** 2 * importance).sum(axes, keepdims=True)
-        for scales in (widest * clipping for clipping in clippings)
-    ]
-    return np.asarray(widest * clippings[np.argmin(errors, axis=0)])
+    def compensated(self, steps: Array, lowest: int, highest: int) -> Array:
+        """GPTQ. With the Hessian as U D U', where U is upper triangular with ones on its diagonal, the best
+        value for a weight is its own plus the earlier errors times its column of U."""
+        exact, upper, depth = steps[:, :, self._order], self._upper, steps.shape[2]
+        wanted, errors = exact.copy(), np.zeros_like(exact)
+        for start in range(0, depth, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            wanted[:, :, block] += errors[:, :, :start] @ upper[:, :start, block]
+            for at in range(start, min(start + _BLOCK, depth)):
+                passed_on = errors[:, :, start:at] @ upper[:, start:at, at, None]
+                nearest = np.rint(wanted[:, :, at] + passed_on[:, :, 0]).clip(lowest, highest)
+                errors[:, :, at] = exact[:, :, at] - nearest
+        return np.asarray(np.rint(exact - errors)[:, :, np.argsort(self._order)])
 
-
-def _compensated(steps: Array, covariance: Array, dtype: DType) -> Array:
-    """GPTQ, for all groups at once. The inputs that vary most go first, while many can still make up."""
-    depth, variances = steps.shape[2], np.diagonal(covariance, axis1=1, axis2=2).clip(0)
-    order = np.argsort(-variances.mean(0), kind="stable")
-    damping = _DAMPING * variances.mean(1) + 1e-6 * variances.max(1) + 1e-30
-    hessian = covariance[:, order][:, :, order] + damping[:, None, None] * np.eye(depth)
-    # With the Hessian as U D U', where U is upper triangular with ones on its diagonal, the best value for
-    # a weight is its own plus the earlier errors times its column of U.
-    more_damping = 0.0
-    while (upper := _upper_factor(hessian + more_damping * np.eye(depth))) is None:
-        more_damping = max(10 * more_damping, float(damping.max()))
-    exact = steps[:, :, order]
-    wanted, errors = exact.copy(), np.zeros_like(exact)
-    for start in range(0, depth, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        wanted[:, :, block] += errors[:, :, :start] @ upper[:, :start, block]
-        for at in range(start, min(start + _BLOCK, depth)):
-            passed_on = errors[:, :, start:at] @ upper[:, start:at, at, None]
-            errors[:, :, at] = exact[:, :, at] - _nearest(wanted[:, :, at] + passed_on[:, :, 0], dtype)
-    return np.asarray(np.rint(exact - errors)[:, :, np.argsort(order)])
+    def refined(self, steps: Array, integers: Array, lowest: int, highest: int) -> Array:
+        """Coordinate descent: in each turn, each filter moves the one weight that lowers its error most."""
+        integers, curvatures = integers.copy(), np.diagonal(self._matrix, axis1=1, axis2=2)[:, None]
+        slopes = (steps - integers) @ self._matrix
+        groups, filters = np.indices(steps.shape[:2])
+        for _ in range(_REFINEMENTS):
+            moves = np.rint(integers + slopes / curvatures).clip(lowest, highest) - integers
+            best = (moves * (2 * slopes - moves * curvatures)).argmax(2)
+            if not (move := moves[groups, filters, best]).any():
+                break
+            integers[groups, filters, best] += move
+            slopes -= move[:, :, None] * self._matrix[groups, best]
+        return integers
 
 
 def _upper_factor(hessian: Array) -> Array | None:

@@ -22,10 +22,10 @@ from midge.quantizer.heads import split_outputs
 from midge.quantizer.loss import Judge, Kind
 from midge.quantizer.network import Network
 from midge.quantizer.pruning import prune
-from midge.quantizer.simplifying import simplify
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Progress, Samples
 from midge.quantizer.search import Excess, Goal, Search
+from midge.quantizer.simplifying import simplify
 from midge.quantizer.spooling import spool
 from midge.tools.check import Check
 from midge.tools.evaluation.classes import ClassNames

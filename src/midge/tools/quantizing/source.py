@@ -10,7 +10,6 @@ from midge.api import TensorInfo
 from midge.api.description import Description
 from midge.api.recipe import LoadOptions, ModelSource, Recipe
 from midge.data.values import squeezed
-from midge.dtypes import RESOURCE
 from midge.engines import ReferenceEngine
 from midge.errors import InputError, ModelError
 from midge.fixedpoint.scales import Arithmetic
@@ -58,7 +57,9 @@ class Source:
             )
         network = replace(network, feedback=_feedback(described, feedback, graph.source))
         has_state = bool(feedback or ReferenceEngine(program).state)
-        return cls(program.graph, network, described.inputs, described.outputs, labels, has_new_layout, has_state)
+        return cls(
+            program.graph, network, described.inputs, described.outputs, labels, has_new_layout, has_state
+        )
 
     @property
     def fed_inputs(self) -> list[TensorInfo]:
