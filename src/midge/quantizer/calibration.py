@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -52,8 +51,8 @@ class Calibration:
             self._rounded[weights, dtype] = round_weights(moments.layers[0].matrices, moments, dtype, least)
         return self._rounded[weights, dtype]
 
-    def with_weights(self, rounded: Mapping[tuple[Tensor, DType], RoundedWeights]) -> Calibration:
-        return replace(self, _rounded={**self._rounded, **rounded})
+    def with_weights(self, weights: Tensor, rounded: RoundedWeights) -> Calibration:
+        return replace(self, _rounded={**self._rounded, (weights, rounded.dtype): rounded})
 
     def least_scales(self, weights: Tensor) -> Array:
         def of(layer: Layer) -> Array:

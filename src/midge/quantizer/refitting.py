@@ -11,7 +11,6 @@ import numpy as np
 
 from midge.compiler import Keep
 from midge.dtypes import Array, DType
-from midge.graph import Tensor
 from midge.quantizer.assembly import Assembly, Formats
 from midge.quantizer.calibration import Calibration
 from midge.quantizer.layers import Layer
@@ -19,33 +18,37 @@ from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
 from midge.quantizer.weights import MAX_DEPTH, Moments, RoundedWeights, round_weights
 
-_MOST_STAGES = 12  # each compiles the network and runs the samples, so deep ones take several layers a stage
+_MOST_LAYERS = (
+    16  # each takes a compile and a pass over the samples, so a deep network has only some refitted
+)
+_LEAST_ROWS = 3  # for each weight of a filter. With fewer, the fit would learn the samples by heart
 _RIDGE = 0.01  # of the mean variance. There is more where the rows are few
 
 
 def refit(calibration: Calibration, formats: Formats, samples: Samples, seed: int) -> Calibration:
     random, floats = np.random.default_rng(seed), calibration.runner
-    order = [weights for weights, moments in calibration.moments.items() if moments.depth <= MAX_DEPTH]
-    size = max(-(-len(order) // _MOST_STAGES), 1)
-    for start in range(0, len(order), size):
-        assembly = Assembly(calibration, formats)
+    order = [weights for weights, moments in calibration.moments.items() if _can_fit(moments)]
+    if len(order) > _MOST_LAYERS:  # errors near the input do most harm
+        order = [
+            order[at] for at in np.unique(np.geomspace(2, len(order), _MOST_LAYERS).round().astype(int) - 1)
+        ]
+    for number, weights in enumerate(order, start=1):
+        assembly, layers = Assembly(calibration, formats), calibration.moments[weights].layers
         integers = Runner(assembly.network, floats.arithmetic, Keep.TENSORS)
-        fits = {
-            w: _Fit(calibration.moments[w].layers, len(samples), random) for w in order[start : start + size]
-        }
-        for run, inputs in samples.during(f"Refitting layer {start + 1} of {len(order)}"):
+        fit = _Fit(layers, len(samples), random)
+        for run, inputs in samples.during(f"Refitting layer {number} of {len(order)}"):
             floats.run(inputs, run.is_first)
             integers.run(inputs, run.is_first)
-            for fit in fits.values():
-                for layer in fit.moments.layers:
-                    operand = assembly.operands[layer.op][layer.input_position]
-                    fit.observe(layer, floats.reals(layer.input), integers.reals(operand))
-        rounded: dict[tuple[Tensor, DType], RoundedWeights] = {}
-        for weights, fit in fits.items():
-            dtype = formats.weight_type(weights)
-            rounded[weights, dtype] = fit.rounded(dtype, calibration.least_scales(weights))
-        calibration = calibration.with_weights(rounded)
+            for layer in layers:
+                exact = floats.reals(layer.input).clip(*calibration.extents.bounds(layer.input))
+                fit.observe(layer, exact, integers.reals(assembly.operands[layer.op][layer.input_position]))
+        dtype = formats.weight_type(weights)
+        calibration = calibration.with_weights(weights, fit.rounded(dtype, calibration.least_scales(weights)))
     return calibration
+
+
+def _can_fit(moments: Moments) -> bool:
+    return moments.depth <= min(MAX_DEPTH, moments.count / _LEAST_ROWS)
 
 
 class _Fit:

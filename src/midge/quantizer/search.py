@@ -74,14 +74,17 @@ class Search:
         goal, base = self._goal, self._plainest()
         rankings = Rankings(base.calibration, base.assembly, self._judge, self._samples, self._seed)
         while True:
-            fitted = self._refitted(base)
+            # Widening would take away the errors that the weights are fitted to, but for those of 4 bits.
+            fitted = self._refitted(base) if base.formats.packed or goal.activations else base
             chosen = self._widened_within_ram(fitted, rankings)
             over = goal.excess(chosen.assembly.network).flash
             more = (
                 rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else frozenset()
             )
             if not more:
-                return Outcome(chosen, fitted, {} if chosen is fitted else rankings.effects)
+                if chosen is fitted:
+                    return Outcome(chosen, fitted, {})
+                return Outcome(self._refitted(chosen) if fitted is base else chosen, fitted, rankings.effects)
             base = self._try(base.calibration, replace(base.formats, packed=base.formats.packed | more))
 
     def _plainest(self) -> Candidate:
@@ -111,9 +114,7 @@ class Search:
             yield Calibration.of(runner, extents, samples, self._seed)
 
     def _refitted(self, base: Candidate) -> Candidate:
-        """Not where activations may yet be widened, which would take away the errors that it is fitted to."""
-        is_settled = base.formats.packed or self._goal.activations is not None
-        if not is_settled or base.loss.points <= _WORTH_REFITTING * self._goal.max_loss:
+        if base.loss.points <= _WORTH_REFITTING * self._goal.max_loss:
             return base
         tried = self._try(refit(base.calibration, base.formats, self._samples, self._seed), base.formats)
         return tried if tried.loss.error < base.loss.error else base

@@ -44,6 +44,7 @@ class Moments:
 
     def add(self, rows: Array) -> None:
         self._waiting.append(rows)
+        self.count += rows.shape[1]
         if sum(rows.shape[1] for rows in self._waiting) >= _ROWS_A_SUM:
             self._add_up()
 
@@ -70,7 +71,6 @@ class Moments:
     def _add_up(self) -> None:
         if self._waiting:
             rows, self._waiting = np.concatenate(self._waiting, axis=1), []
-            self.count += rows.shape[1]
             self._sums += rows.sum(1, np.float64)
             self._squares += np.einsum("gri,gri->gi", rows, rows, dtype=np.float64)
             if self._products is not None:

@@ -26,6 +26,7 @@ from midge.tools.diff.remedies import Remedy, percent, tried_remedies
 from midge.tools.diff.trials import Trials
 from midge.tools.trial_inputs import trial_inputs
 
+_QUANTIZE = "`midge quantize` makes such choices by measurement, from the float model and these samples."
 _RANDOM_RUNS = 16
 _STRANGE_ERROR = 0.01  # left with all the quantization undone, which is more than float32 explains
 _SATURATED_INPUT = 0.05
@@ -178,7 +179,12 @@ def _result(trials: Trials, dataset: Dataset | None) -> QuantizationDiff:
         layers,
         tuple(worst),
         tuple(sorted(unpaired)),
-        (_overall(output_errors, trials), *reasons, *(remedy.text for remedy in remedies)),
+        (
+            _overall(output_errors, trials),
+            *reasons,
+            *(remedy.text for remedy in remedies),
+            *[_QUANTIZE] * bool(remedies),
+        ),
         dataset.notes.steps if dataset else (),
         tuple(warnings),
         remedies,

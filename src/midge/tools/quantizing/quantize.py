@@ -38,8 +38,6 @@ from midge.tools.quantizing.source import Port, Source
 from midge.tools.text_output import A_MODEL, staged_file
 from midge.tools.trial_inputs import PathLike
 
-_STANDARD_ERRORS = 2  # by which the held-out loss may pass the goal, since those samples are few
-
 
 def quantize(
     model: ModelSource,
@@ -204,7 +202,7 @@ class _Job:
 
     def _misses(self, searched: Score, held_out: Score, check: Check) -> Iterator[str]:
         most, excess = self.request.max_loss, self.request.excess(check)
-        if searched.loss > most or held_out.loss - _STANDARD_ERRORS * held_out.uncertainty > most:
+        if searched.loss > most or held_out.loss - held_out.uncertainty > most:  # those samples are few
             loss = max(searched.loss, held_out.loss)
             yield f"It loses {loss:.2f} points, where --max-loss allows {most:g}."
             yield from self._advice()
