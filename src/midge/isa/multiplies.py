@@ -14,6 +14,12 @@ def plus_upper_product(total: Expr, a: Expr, b: Expr) -> Expr:
     return total + (((a * 2).to(INT64) * b.to(INT64) >> 32).to(INT32) + 1 >> 1)
 
 
+@instruction(DSP, "smlawb %0, %2, %3, %1")
+def plus_product_by_half(total: Expr, a: Expr, b: Expr) -> Expr:
+    """The total, plus a * b / 2**16 rounded down. `b` must fit in an int16."""
+    return total + (a >> 16) * b + ((a & 0xFFFF) * b >> 16)
+
+
 @Primitive
 def multiply_by_smaller_than_one(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """MultiplyByQuantizedMultiplier where the shift is negative: x * multiplier * 2**(shift - 31)."""

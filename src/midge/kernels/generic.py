@@ -7,14 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from midge.dtypes import INDEX, INT32
 from midge.fixedpoint.formulas import Centre
 from midge.ir import Builder, Expr, Pointer, const, setting, table
 from midge.ir.confine import kept_within
 from midge.kernels.common.loops import kept_and_reduced, merged_axes, nest, operands, reduction_axes
+from midge.kernels.common.nibbles import has_nibbles, in_order, nibble
 from midge.kernels.common.window import each_pixel
 from midge.kernels.kernel import Kernel, KernelBuilder
-from midge.steps import Conv, IndexedMap, Map, Pad, Pool, Reduce, Routine, Scan
+from midge.steps import Conv, IndexedMap, Map, Pad, Pool, Reduce, Routine, Scan, View
 
 MapLoops: TypeAlias = Callable[[Builder, Map, Sequence[Pointer], str], None]
 
@@ -78,10 +81,15 @@ def product(step: Conv, x: Expr, weight: Expr) -> Expr:
     return (x * weight.to(x.dtype)).to(step.accumulator)
 
 
-def convolution(step: Conv) -> Kernel:
+def convolution(step: Conv, packs: bool = False) -> Kernel:
+    """If it `packs`, int4 weights stay two to a byte."""
     k = KernelBuilder("depthwise" if step.is_depthwise else "convolve")
     output, source = operands(k, step.output, [step.input])
-    weights = k.read("weights", step.weights)
+    stored = step.weights.buffer.data if packs and has_nibbles(step) else None
+    if stored is not None and stored.size > step.weights.size:  # they are a part of a larger tensor
+        step = replace(step, weights=View.of("weights", np.asarray(step.weights.constant)))
+        stored = step.weights.buffer.data
+    weights = k.read("weights", step.weights) if stored is None else table("weights", in_order(stored))
     bias = k.read("bias", step.bias) if step.bias else None
     inputs, outputs = (
         setting("input_channels", step.input.shape[3]),
@@ -97,9 +105,11 @@ def convolution(step: Conv) -> Kernel:
         total = k.mutable("total", const(0, step.accumulator))
         with pixel.each_tap(k) as (tap, at):
             x = k.point("values", source + (at * inputs + group * depth))
-            w = k.point("filter", weights + (channel * filter_stride + tap * tap_stride))
+            start = channel * filter_stride + tap * tap_stride
+            w = k.point("filter", weights + start) if stored is None else None
             with k.loop("i", depth) as i:
-                k.assign(total, total + product(step, x[i], w[i]))
+                weight = w[i] if w else nibble(weights, start + i + step.weights.offset)
+                k.assign(total, total + product(step, x[i], weight))
         biased = total if bias is None else total + bias[channel]
         result = step.epilogue(biased, lambda name, values: table(name, values)[channel])
         k.store(output + (pixel.index * outputs + channel), result)
@@ -153,7 +163,6 @@ def routine(step: Routine) -> Kernel:
 
 
 KERNELS: dict[type, Callable[[Any], Kernel]] = {
-    Conv: convolution,
     IndexedMap: indexed,
     Map: elementwise,
     Pad: pad,

@@ -8,7 +8,7 @@ from midge.isa.target import Candidate
 from midge.kernels import generic
 from midge.kernels.common.overlap import safe_offsets
 from midge.kernels.kernel import Declined, Kernel
-from midge.steps import Computation, View
+from midge.steps import Computation, Conv, View
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ def select_kernel(step: Computation, target: Target, most_scratch: int | None = 
                 return Choice(name, kernel, declined, offsets if family.writes_in_order else {}, clamps)
         except Declined as reason:
             declined[name] = str(reason)
-    kernel = generic.KERNELS[type(step)](step)
+    if isinstance(step, Conv):
+        kernel = generic.convolution(step, packs=target.has_scarce_memory)
+    else:
+        kernel = generic.KERNELS[type(step)](step)
     return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets, kernel.confine())
 
 

@@ -29,6 +29,7 @@ class Conv(Producer):
     epilogue: Epilogue
     input_zero_point: int = 0
     weights_zero_point: int = 0
+    has_packed_weights: bool = False  # the file holds several in a byte, and so should a device
 
     @property
     def reads(self) -> Sequence[View]:

@@ -46,6 +46,11 @@ class Requantization:
         return np.resize(self.formula.multiplier.mantissa.astype(np.int64), len(self.least))
 
     @property
+    def short_multiplier(self) -> Array:
+        """The multiplier in 15 bits, as TFLM applies it to an int64 sum."""
+        return np.asarray(np.minimum(self.multiplier + (1 << 15) >> 16, 0x7FFF))
+
+    @property
     def shift(self) -> Array:
         """Each channel's shift, counted to the right."""
         return -np.resize(self.formula.multiplier.shift.astype(np.int64), len(self.least))

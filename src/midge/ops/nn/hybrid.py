@@ -75,6 +75,7 @@ def hybrid_by_blocks(step: Conv, blocks: BlockScales) -> Block:
         step.window,
         INT32,
         lambda total, per_channel: total,
+        has_packed_weights=step.has_packed_weights,
     )
     activation, scales = step.epilogue, View.of("block_scales", blocks.scales.T)
     assert isinstance(activation, Clamp)

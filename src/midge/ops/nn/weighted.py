@@ -116,6 +116,7 @@ def weighted_sum(
     views = (output.view, x.view, weights.view, bias, layer.window)
     if x.dtype is FLOAT32:
         step = Conv(*views, FLOAT32, real_activation(node, output))
+        step.has_packed_weights = weights.dtype.is_packed
         if weights.dtype is FLOAT32:
             return split(step)
         if weights.tensor.blocks and node.op.kind == "FULLY_CONNECTED":
@@ -126,6 +127,7 @@ def weighted_sum(
 
     accumulator = _accumulator(node, layer)
     step = Conv(*views, accumulator, _epilogue(node, layer, accumulator), x.zero_point)
+    step.has_packed_weights = weights.dtype.is_packed
     # The convolutions ignore their weights' zero point, and so does a dense layer with per-channel scales.
     if x.dtype is UINT8 or (layer.is_dense and not weights.quantization.per_channel):
         step.weights_zero_point = weights.zero_point

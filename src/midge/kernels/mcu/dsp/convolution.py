@@ -36,7 +36,7 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
 
     k = KernelBuilder("convolve")
     output, source = operands(k, step.output, [step.input])
-    im2col = _WideningIm2col(k, layer)
+    im2col = WideningIm2col(k, layer)
     channels, words = setting("output_channels", layer.outputs), setting("words", pairs.words.shape[1])
     with each_tile(k, layer, source, PIXELS, im2col) as tile:
         first = k.point("first_output", output + tile.first * channels)
@@ -69,15 +69,15 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
     return k.finish()
 
 
-class _WideningIm2col:
-    def __init__(self, k: KernelBuilder, layer: Convolution) -> None:
+class WideningIm2col:
+    def __init__(self, k: KernelBuilder, layer: Convolution, least_depth: int = 0) -> None:
         self._k, self._layer = k, layer
         depth = layer.depth + -layer.depth % 4
         self._depth, self._zero_point = (
             setting("depth", depth),
             setting("zero_point", layer.zero_point, INT32),
         )
-        self.widened = k.scratch("widened", INT32, PIXELS * depth // 2)
+        self.widened = k.scratch("widened", INT32, PIXELS * max(depth, least_depth) // 2)
         # Channels that do not come in fours are gathered side by side first.
         self._gathered = k.scratch("gathered", layer.dtype, depth) if layer.inputs % 4 else None
 

@@ -5,18 +5,19 @@ from midge.isa import Backend, KernelFamily
 from midge.kernels.mcu.helium.convolution import convolution, lean_convolution
 from midge.kernels.mcu.helium.depthwise import depthwise
 from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
+from midge.kernels.mcu.helium.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.helium.reduce import LANES, scan
 
 HELIUM_KERNELS = KernelFamily(
     "helium",
     Backend.C,
     {
-        steps.Conv: [depthwise, convolution],
+        steps.Conv: [depthwise, mixed_convolution, convolution],
         steps.Map: [quantize, elementwise, lookup],
         steps.Pool: [LANES.pool],
         steps.Reduce: [LANES.reduce],
         steps.Scan: [scan],
     },
-    lean={steps.Conv: [lean_convolution]},
+    lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},
     writes_in_order=True,
 )

@@ -65,11 +65,17 @@ class Im2col:
     """Copies windows to `inputs`, as [input of the window][slot]."""
 
     def __init__(
-        self, k: KernelBuilder, layer: Convolution, inputs: Pointer, height: int, input_offset: int
+        self,
+        k: KernelBuilder,
+        layer: Convolution,
+        inputs: Pointer,
+        height: int,
+        input_offset: int,
+        keeps_excess: bool = True,
     ) -> None:
         self._k, self._layer, self._height, self._input_offset = k, layer, height, input_offset
-        self.inputs = inputs
-        if input_offset:
+        self.inputs, self._keeps_excess = inputs, keeps_excess and input_offset
+        if self._keeps_excess:
             self.excess = k.array("excess", INT32, height)
             for slot in range(height):
                 k.store(self.excess + slot, const(0, INT32))
@@ -86,7 +92,7 @@ class Im2col:
                 k.store(self.inputs + (i * self._height + slot), padding.to(dtype))
 
         field.when_padded(k, fill)
-        total = k.mutable("total", depth.to(INT32) * padding) if self._input_offset else None
+        total = k.mutable("total", depth.to(INT32) * padding) if self._keeps_excess else None
         with field.each_row(k) as row:
             to = k.point("to", self.inputs + (row.offset * self._height + slot))
             with k.loop("i", row.length) as i:

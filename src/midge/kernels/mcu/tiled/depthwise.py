@@ -24,6 +24,7 @@ from midge.ir.statements import Subroutine
 from midge.isa import Target
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.loops import operands
+from midge.kernels.common.nibbles import stored_weights
 from midge.kernels.common.window import TapRange
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.kernels.mcu.tiled.epilogue import RequantizeTable, apply_narrow_clamp, quantized_convolution
@@ -93,11 +94,11 @@ def scalar_microkernel(
 def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicrokernel) -> Kernel:
     lanes, (rows, columns) = len(microkernel.order), layer.window
     by_tap = layer.filters.reshape(-1, lanes, layer.depth)[:, microkernel.order].swapaxes(1, 2)
-    weights = table("weights", by_tap.astype(microkernel.weight_type.numpy) * microkernel.weight_factor)
     records, runs = table("records", microkernel.records), _runs(columns)
 
     k = KernelBuilder("depthwise")
     output, source = operands(k, step.output, [step.input])
+    weights = stored_weights(k, step, by_tap, microkernel.weight_type, microkernel.weight_factor)
     channels, width = setting("channels", layer.outputs), setting("input_width", columns.input)
     height, pixel_stride = setting("output_height", rows.output), setting("stride_x", columns.stride)
     dilation, run_table = setting("dilation_x", columns.dilation), table("runs", runs)

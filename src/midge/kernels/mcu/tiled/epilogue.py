@@ -17,6 +17,7 @@ from midge.ir import Builder, Expr, Pointer, clamp, setting, table
 from midge.isa.multiplies import plus_upper_product
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.kernel import Declined
+from midge.kernels.mcu.tiled.wide_epilogue import WideRequantize
 from midge.steps import Conv
 
 _LARGEST_SUM = 2**29 - 1
@@ -70,7 +71,9 @@ class ScalarEpilogue:
 
     def __init__(self, layer: Convolution, offset: int = 0) -> None:
         self._layer, self._biases = layer, layer.folded_bias(offset)
-        self._records = RequantizeTable.of(layer, self._biases)
+        is_requantized = isinstance(layer.step.epilogue, Requantize)
+        self._records = RequantizeTable.of(layer, self._biases) if is_requantized else None
+        self._wide = WideRequantize.of(layer, self._biases)
         self._tables: dict[str, Pointer] = {}
 
     def for_channel(self, b: Builder, channel: Expr) -> Callable[[Expr], Expr]:
@@ -89,9 +92,13 @@ class ScalarEpilogue:
                 )
             return known[name]
 
+        if wide := self._wide:
+            bias = read("bias", wide.biases)
+            factor, shift = read("factor", wide.multipliers).to(INT32), read("shift", wide.shifts).to(INT32)
+            return lambda total: wide.output(total.to(INT32) + bias, factor, shift)
         if records is None:
             bias = read("bias", self._biases.astype(layer.step.accumulator.numpy))
-            return lambda total: layer.requantization.formula(total.to(layer.step.accumulator) + bias, read)
+            return lambda total: layer.step.epilogue(total.to(layer.step.accumulator) + bias, read)
         bias, *constants = map(read, ("bias", "factor", "offset", "shift"), records.values.T)
 
         def finish(total: Expr) -> Expr:
