@@ -81,7 +81,9 @@ def test_other_tools_find_the_scaling_in_tflites_own_metadata():
 
 
 def test_a_front_end_is_packed_and_features_go_past_it(tmp_path):
-    (front_end := tmp_path / "front.tflite").write_bytes(model_of(op("ABS", op("MEAN", fed((1, 4, 8)), [2]))))
+    (front_end := tmp_path / "front.tflite").write_bytes(
+        model_of(op("ABS", op("MEAN", op("RESHAPE", fed((1, 32)), [4, 8]), [1])))
+    )
     for number in range(30):
         save_wav(tmp_path / f"sound/{number}.wav", normal(64, seed=number, scale=0.2))
     (model := tmp_path / "float.tflite").write_bytes(DENSE)

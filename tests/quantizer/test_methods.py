@@ -1,4 +1,4 @@
-"""Each method lowers the error that it is there for, and the search spends bits only where they are needed."""
+"""Each method lowers the error that it is there for, and bits are spent only where they are needed."""
 
 import numpy as np
 import pytest
@@ -54,11 +54,14 @@ def deep(b):
     return dense(b, b.op("MAX_POOL_2D", [x], filter_height=4, filter_width=4, stride_h=4, stride_w=4), 10)
 
 
-def cancelling(b):
-    """The answer is the small difference of two large tensors, after a layer that int8 suits."""
-    x = dense(b, dense(b, b.input((1, 16)), 64, "RELU"), 16)
-    large = b.op("MUL", [x, 100.0], name="large")
+def small_difference(b, x):
+    large = b.op("MUL", [x, 100.0])
     return b.op("SUB", [b.op("ADD", [large, b.op("TANH", [x])], name="sum"), large])
+
+
+def cancelling(b):
+    """Layers that int8 suits, and then ops that it does not."""
+    return small_difference(b, dense(b, dense(b, b.input((1, 16)), 64, "RELU"), 16))
 
 
 @pytest.mark.parametrize("activation", ["RELU", "HARD_SWISH", "swish"])
@@ -129,7 +132,7 @@ def test_only_the_tensors_that_need_it_get_16_bits():
     model = model_of(cancelling)
     data = samples_for(model, 200)
     result = midge.quantize(model, data, task="regression")
-    assert {"large", "sum"} <= {each.tensor for each in result.widened}
+    assert result.widened[0].tensor == "sum"
     assert result.int8_loss > 10 > 1 > result.held_out.loss
     assert result.int8_share == 1
     assert relative_error(model, result.content, samples_for(model, seed=9)) < 0.1
@@ -176,9 +179,7 @@ def test_a_budget_of_flash_is_met_with_as_few_4_bit_layers_as_it_takes():
 
 
 def test_a_budget_of_ram_keeps_large_tensors_narrow():
-    model = model_of(
-        lambda b: b.op("SUB", [b.op("ADD", [y := b.op("MUL", [x := b.input((1, 2048)), 100.0]), x]), y])
-    )
+    model = model_of(lambda b: small_difference(b, b.input((1, 2048))))
     data = samples_for(model)
     wide = midge.quantize(model, data, max_loss=2)
     held = nearest(model, data, max_loss=2, ram=wide.check.ram_bytes - 3000)

@@ -18,7 +18,7 @@ def leaky_sum(b, state):
 def with_variable(b):
     start = b.subgraph()
     handles = [
-        each.op("VAR_HANDLE", [], shape=(), dtype="resource", shared_name="sum") for each in (b, start)
+        each.op("VAR_HANDLE", [], shape=(), dtype="resource", shared_name="leaky/sum") for each in (b, start)
     ]
     start.add_op("ASSIGN_VARIABLE", [handles[1], np.full((1, 4), 2, np.float32)], [])
     b.add_op("CALL_ONCE", [], [], init_subgraph_index=start.finish([]))
@@ -35,7 +35,13 @@ def with_feedback(b):
 def svdf(b):
     state = b.tensor((1, 8 * 5))
     state.is_variable = True
-    return b.op("SVDF", [b.input((1, 4)), normal(8, 4), normal(8, 5), normal(4), state], rank=2, shape=(1, 4))
+    return b.op(
+        "SVDF",
+        [b.input((1, 4)), normal(8, 4), normal(8, 5), normal(4), state],
+        rank=2,
+        fused_activation_function="RELU",
+        shape=(1, 4),
+    )
 
 
 @pytest.mark.parametrize("sketch", [with_variable, svdf])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import numpy.typing as npt
 
-from midge.dtypes import FLOAT32, INT32, RESOURCE, Array, DType, Shape
+from midge.dtypes import FLOAT32, INT32, Array, DType, Shape
 from midge.graph import Graph, Op, Quantization, Subgraph, Tensor
 from midge.ops import definition
 
@@ -69,7 +69,8 @@ class Network:
         return replace(self, ops=kept[::-1])
 
     def graph(self) -> Graph:
-        start = [op for name, value in self.first_values.items() for op in _assignment(name, value)]
+        handles = {variable_name(op): op for op in self.ops if op.kind == "VAR_HANDLE"}
+        start = [op for name, value in self.first_values.items() for op in _assignment(handles[name], value)]
         call = [Op("CALL_ONCE", [], [], {"init_subgraph_index": 1})] * bool(start)
         main = _subgraph("main", self.inputs, [*call, *self.ops], self.outputs)
         return Graph([main, *[_subgraph("initializer", [], start, [])] * bool(start)], source=self.source)
@@ -119,10 +120,8 @@ def with_inputs(op: Op, changes: Mapping[int, Tensor]) -> Op:
     return replace(op, inputs=[inputs.get(position) for position in range(max(inputs) + 1)])
 
 
-def _assignment(name: str, value: Tensor) -> Iterator[Op]:
-    handle, (container, _, own_name) = new_tensor(name, (), RESOURCE), name.rpartition("/")
-    yield Op("VAR_HANDLE", [], [handle], {"container": container, "shared_name": own_name})
-    yield Op("ASSIGN_VARIABLE", [handle, value], [])
+def _assignment(handle: Op, value: Tensor) -> list[Op]:
+    return [handle, Op("ASSIGN_VARIABLE", [*handle.outputs, value], [])]
 
 
 def _tensors(inputs: Sequence[Tensor], ops: Sequence[Op], outputs: Sequence[Tensor]) -> list[Tensor]:

@@ -176,7 +176,7 @@ class _Job:
             int4_weights=account.int4_weights(chosen),
             float_ops=account.float_ops(chosen),
             int8_share=account.int8_share(chosen),
-            needs_export=any(not finding.build for finding in check.findings),
+            needs_export=any(each.verdict == "refuses" and not each.build for each in check.findings),
             check=check,
             notes=tuple(self._notes(packer, check)),
             preprocessing=self.dataset.notes.steps,
