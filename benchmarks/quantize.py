@@ -94,10 +94,13 @@ def compare(model, data, scaling, variants, folder):
     print(f"{model.stem}: float {floats.accuracy:.2%}", flush=True)
     for options in [[], *variants]:
         account, cost = with_midge(model, calibration, scaling, options, folder / "out.tflite")
+        accuracy, flash = (
+            midge.evaluate(folder / "out.tflite", test).accuracy,
+            account["check"]["flash_bytes"],
+        )
         print(
-            f"  midge {' '.join(options) or 'defaults'}: {midge.evaluate(folder / 'out.tflite', test).accuracy:.2%}, "
-            f"{account['int8_share']:.0%} of MACs in int8, {account['check']['flash_bytes']:,} bytes of flash, "
-            f"{cost}. {' '.join(account['misses'])}",
+            f"  midge {' '.join(options) or 'defaults'}: {accuracy:.2%}, {account['int8_share']:.0%} of MACs "
+            f"in int8, {flash:,} bytes of flash, {cost}. {' '.join(account['misses'])}",
             flush=True,
         )
     peers = {"ONNX Runtime": with_onnx_runtime} if model.suffix == ".onnx" else {}

@@ -13,8 +13,9 @@ from midge.quantizer import search
 from midge.quantizer.equalization import equalize
 from midge.quantizer.extents import Extents
 from midge.quantizer.layers import Layer
+from midge.quantizer.moments import Moments
 from midge.quantizer.runner import Runner
-from midge.quantizer.weights import Moments, round_weights
+from midge.quantizer.weights import round_weights
 from midge.tools.quantizing.source import Source
 from tests.support.floats import (
     assert_stock_runtimes_run,
@@ -145,6 +146,12 @@ def test_a_collapsed_model_is_no_success(tmp_path):
     with pytest.raises(midge.GoalError, match=r"loses [0-9.]+ points, where --max-loss allows 1\.") as raised:
         midge.quantize(model, samples_for(model), tmp_path / "nearest.tflite", activations="int8")
     assert (tmp_path / "nearest.tflite").read_bytes() == raised.value.nearest.content
+
+
+def test_changed_answers_count_however_unsure_the_model_is():
+    model = model_of(op("SOFTMAX", op("MUL", fed((1, 50)), 0.01)))  # int8 rounds all its scores alike
+    with pytest.raises(midge.GoalError):
+        midge.quantize(model, samples_for(model))
 
 
 def test_boxes_and_scores_get_a_scale_each():

@@ -20,6 +20,7 @@ from midge.tools.evaluation.classes import LABEL_KINDS
 from midge.tools.quantizing.request import ACTIVATION_TYPES, IO_TYPES, TASKS, WEIGHT_TYPES
 
 _MOST_LISTED = 10
+_QUIET_SECONDS = 20
 
 
 def _feedback(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -85,14 +86,21 @@ def quantize(model_path: Path, data: Path, output: Path, as_json: bool, **option
 
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
-    """On standard error, if that is a terminal."""
+    """On standard error. If that is no terminal, long work prints a line for each stage."""
     from rich import progress as bars
 
     console = Console(stderr=True)
     columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading the model", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+
+        def update(stage: str, done: int, total: int) -> None:
+            (shown,) = bar.tasks
+            if bar.disable and stage != shown.description and (shown.elapsed or 0) > _QUIET_SECONDS:
+                click.echo(f"{stage}...", err=True)
+            bar.update(task, description=stage, completed=min(done, total - 1), total=total)
+
+        yield update
 
 
 def _print_account(result: tool.Quantized, output: Path) -> None:

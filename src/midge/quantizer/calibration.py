@@ -10,11 +10,12 @@ from midge.dtypes import INT8, Array, DType
 from midge.graph import Tensor
 from midge.quantizer.extents import Extents
 from midge.quantizer.layers import Layer
+from midge.quantizer.moments import Moments, moments_by_weights
 from midge.quantizer.network import Network
 from midge.quantizer.ranges import Histograms, Ranges
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
-from midge.quantizer.weights import Moments, RoundedWeights, moments_by_weights, round_weights
+from midge.quantizer.weights import RoundedWeights, round_weights
 
 _LARGEST_BIAS = 2**29  # steps, which leaves the sum of products room in an int32
 _LEAST_MULTIPLIER = 2**-24

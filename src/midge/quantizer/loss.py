@@ -7,7 +7,8 @@ thousands of samples to tell half a point, so the float model's own probabilitie
 - noise on the margin between the best two classes loses half their Kullback-Leibler divergence, if margins
   are spread evenly near 0. Every close sample tells of that, whether or not its answer changed.
 
-The loss is the larger of the two means. For indices, as from ARG_MAX, it is the share that change. For other
+The loss is the larger of the two means, and at least the square of the share of answers that change, which
+holds however unsure the float model is. For indices, as from ARG_MAX, it is the share that change. For other
 outputs it is the error's share of the variance.
 """
 
@@ -62,7 +63,9 @@ class Judge:
         rows = np.array([[_measures(part, *pair) for part in self.parts] for pair in pairs])
         errors, changes, noises, agreements = np.moveaxis(rows, 2, 0)
         weights = [{"values": 1, "either": _EITHER_SHARE}.get(part.kind, 0) for part in self.parts]
-        losses = 100 * np.hstack([errors * weights, changes, noises])
+        moved = (1 - agreements).mean(0)
+        squares = moved * (2 * (1 - agreements) - moved)  # with the mean and the standard error of moved ** 2
+        losses = 100 * np.hstack([errors * weights, changes, noises, squares])
         worst = int(losses.mean(0).argmax())
         classes = [number for number, part in enumerate(self.parts) if part.kind != "values"]
         return Loss(
@@ -91,7 +94,7 @@ def _measures(part: Part, expected: Sequence[Array], given: Sequence[Array]) -> 
     floats, rounded = expected[part.position].astype(float), given[part.position]
     error = float(np.mean((floats - rounded) ** 2)) / part.variance
     if part.kind == "values":
-        return error, 0, 0, 0
+        return error, 0, 0, 1
     if part.kind == "indices":
         return 0, (changed := float(np.mean(floats != rounded))), 0, 1 - changed
     p, q = probabilities(floats, part.kind), probabilities(rounded, part.kind)

@@ -14,9 +14,10 @@ from midge.dtypes import Array, DType
 from midge.quantizer.assembly import Assembly, Formats
 from midge.quantizer.calibration import Calibration
 from midge.quantizer.layers import Layer
+from midge.quantizer.moments import MAX_DEPTH, Moments
 from midge.quantizer.runner import Runner
 from midge.quantizer.samples import Samples
-from midge.quantizer.weights import MAX_DEPTH, Moments, RoundedWeights, round_weights
+from midge.quantizer.weights import RoundedWeights, round_weights
 
 _MOST_LAYERS = (
     16  # each takes a compile and a pass over the samples, so a deep network has only some refitted

@@ -6,75 +6,17 @@ rounded make up for each error, as far as the inputs are correlated.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from midge.dtypes import INT4, INT8, Array, DType
-from midge.graph import Tensor
-from midge.quantizer.layers import Layer
-from midge.quantizer.runner import Batch
+from midge.quantizer.moments import Moments
 
-MAX_DEPTH = 2304  # inputs of a filter. Past it their covariance takes too much memory, and is left out
-_ROWS, _GROUPED_ROWS = 2**15, 2**11  # of im2col, over all the runs. Grouped layers have short rows
-_ROWS_A_SUM = 512
 _DAMPING = 0.01  # of the mean variance, added to each input's
 _BLOCK = 64  # inputs whose errors are passed on in one product
 _REFINEMENTS = 32
 _CLIPPINGS = {INT8: np.ones(1), INT4: np.linspace(1, 0.5, 11)}  # of a filter's largest weight
-
-
-class Moments:
-    """The mean and the covariance of the inputs that some layers' shared weights are multiplied by."""
-
-    def __init__(self, layers: Sequence[Layer], runs: int, random: np.random.Generator) -> None:
-        self.layers, self._random = layers, random
-        groups, _, taps, channels = layers[0].filters.shape
-        self.depth = depth = taps * channels
-        self.rows_a_run = -(-(_ROWS if groups == 1 else _GROUPED_ROWS) // runs)
-        self.count, self._sums, self._squares = 0, np.zeros((groups, depth)), np.zeros((groups, depth))
-        self._products = np.zeros((groups, depth, depth), np.float32) if depth <= MAX_DEPTH else None
-        self._waiting: list[Array] = []
-
-    def observe(self, batch: Batch) -> None:
-        for layer in self.layers:
-            inputs = batch[layer.input]
-            self.add(layer.rows(inputs, self.rows_a_run * len(inputs), self._random))
-
-    def add(self, rows: Array) -> None:
-        self._waiting.append(rows)
-        self.count += rows.shape[1]
-        if sum(rows.shape[1] for rows in self._waiting) >= _ROWS_A_SUM:
-            self._add_up()
-
-    @property
-    def mean(self) -> Array:
-        """[group, input]."""
-        self._add_up()
-        return self._sums / self.count
-
-    @property
-    def variances(self) -> Array:
-        return np.asarray((-(self.mean**2) + self._squares / self.count).clip(0))
-
-    @property
-    def covariance(self) -> Array | None:
-        """[group, input, input], drawn towards its diagonal where the rows were few."""
-        mean, depth = self.mean, self._sums.shape[1]
-        if self._products is None:
-            return None
-        covariance = self._products / np.float64(self.count) - mean[:, :, None] * mean[:, None, :]
-        trust = self.count / (self.count + depth)
-        return np.asarray(covariance * (trust + (1 - trust) * np.eye(depth)))
-
-    def _add_up(self) -> None:
-        if self._waiting:
-            rows, self._waiting = np.concatenate(self._waiting, axis=1), []
-            self._sums += rows.sum(1, np.float64)
-            self._squares += np.einsum("gri,gri->gi", rows, rows, dtype=np.float64)
-            if self._products is not None:
-                self._products += np.stack([group.T @ group for group in rows])
 
 
 @dataclass(frozen=True)
@@ -86,15 +28,6 @@ class RoundedWeights:
     error: float  # the mean square that the rounding adds to the layer's outputs
 
 
-def moments_by_weights(
-    layers: Sequence[Layer], runs: int, random: np.random.Generator
-) -> dict[Tensor, Moments]:
-    sharing: dict[Tensor, list[Layer]] = {}
-    for layer in layers:
-        sharing.setdefault(layer.weights, []).append(layer)
-    return {weights: Moments(each, runs, random) for weights, each in sharing.items()}
-
-
 def round_weights(filters: Array, moments: Moments, dtype: DType, least_scales: Array) -> RoundedWeights:
     """`filters` are as `Layer.matrices`. `least_scales` keeps biases and multipliers within range."""
     layer, covariance = moments.layers[0], moments.covariance
@@ -102,7 +35,7 @@ def round_weights(filters: Array, moments: Moments, dtype: DType, least_scales: 
     widest = np.maximum(filters / dtype.max, filters / lowest).max(2, keepdims=True).clip(1e-30)
     hessian = None if covariance is None else _Hessian(covariance)
 
-    def rounded(clipping: float) -> tuple[Array, Array, Array]:
+    def rounded(clipping: float) -> tuple[Array, ...]:
         """For each filter: its scale, its integers, and the mean square that they add to its output."""
         scales = np.maximum(widest * clipping, least_scales.reshape(widest.shape)).astype(np.float32)
         steps = filters / scales

@@ -5,7 +5,7 @@ An op stays in float32, between those two, if the file gives it no scales or TFL
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,19 +14,7 @@ from midge.formats.onnx.fusion import CHANNEL_AXES
 from midge.formats.onnx.network import Network, operands_of
 from midge.formats.onnx.node import kinds
 from midge.graph import Op, Quantization, Tensor
-
-
-class Grid(NamedTuple):
-    """The real values that an integer tensor can hold."""
-
-    dtype: DType
-    scale: float
-    zero_point: int
-
-    @property
-    def quantization(self) -> Quantization:
-        return Quantization(self.scale, self.zero_point)
-
+from midge.grid import Grid
 
 # These only pick among their input's values, or zero, so their output has its grid.
 _PICKING = kinds("""
@@ -72,7 +60,7 @@ def _wanted_grids(net: Network, readers: dict[Tensor, list[Op]]) -> dict[Tensor,
             return _grid(reader.outputs[0])
         grid = _agreed([wanted.get(tensor) for tensor in reader.outputs if readers[tensor]])
         if grid and (factor := _factor(reader)):
-            return grid._replace(scale=float(np.float32(grid.scale / factor)))
+            return replace(grid, scale=float(np.float32(grid.scale / factor)))
         return grid if reader.kind in _PICKING | _JOINING else None
 
     for op in reversed(net.ops):
@@ -138,7 +126,7 @@ class _Rewriter:
         if op.kind in _PICKING or (wanted and op.kind in _AVERAGING):
             return given
         if not wanted and (factor := _factor(op)) and "fused_activation_function" not in op.options:
-            return given._replace(scale=float(np.float32(given.scale * factor)))
+            return replace(given, scale=float(np.float32(given.scale * factor)))
         if op.kind == "SOFTMAX" and op.outputs[0].shape[-1] > _MAX_SOFTMAX_ROW:
             return None
         if op.kind in _FIXED:
