@@ -22,6 +22,8 @@ import numpy as np
 
 import midge
 from midge.data import open_data
+from midge.formats.tflite import read_bytes, write_bytes
+from midge.graph import Signature
 from tests.support import needs, oracles
 
 IMAGENET = {"range": (0, 1), "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -48,12 +50,12 @@ CASES = [
 
 
 def with_midge(model, data, scaling, options, output):
-    """The account, with the seconds and the most memory that the command took."""
+    """The account, with the seconds and the most MB that the command took. Those count this process's too."""
     options = [*options, *(f"--{name}={','.join(map(str, x))}" for name, x in scaling.items())]
     command = [sys.executable, "-m", "midge", "quantize", model, data, "-o", output, "--json", *options]
     start, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.PIPE)
     account, (_, _, usage) = json.load(process.stdout), os.wait4(process.pid, 0)
-    return account, f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return account, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def inputs_of(model, data, scaling):
@@ -78,11 +80,12 @@ def with_onnx_runtime(model, calibration, test, folder):
 def with_ai_edge_quantizer(model, calibration, test, folder):
     from ai_edge_quantizer import quantizer, recipe
 
-    content = midge.convert(model).content if model.suffix == ".onnx" else model.read_bytes()
-    ((key, names),) = oracles.litert_module().Interpreter(model_content=content).get_signature_list().items()
-    peer = quantizer.Quantizer(bytearray(content), recipe.static_wi8_ai8())
+    graph = read_bytes(midge.convert(model).content if model.suffix == ".onnx" else model.read_bytes())
+    main = graph.subgraphs[0]
+    graph.signatures = [Signature("main", 0, {"x": main.inputs[0]}, {"y": main.outputs[0]})]  # it needs one
+    peer = quantizer.Quantizer(bytearray(write_bytes(graph)), recipe.static_wi8_ai8())
     with contextlib.redirect_stdout(io.StringIO()):
-        ranges = peer.calibrate({key: [{names["inputs"][0]: x} for x in calibration]}, num_threads=1)
+        ranges = peer.calibrate({"main": [{"x": x} for x in calibration]}, num_threads=1)
         content = bytes(peer.quantize(ranges).quantized_model)
     info = midge.load(content, engine="reference").inputs[0]
     return [y[0].argmax() for y in oracles.litert(content, [[info.quantize(x)] for x in test], "AUTO")]
@@ -93,14 +96,14 @@ def compare(model, data, scaling, variants, folder):
     floats = midge.evaluate(model, test, preprocessing=midge.Preprocessing(**scaling))
     print(f"{model.stem}: float {floats.accuracy:.2%}", flush=True)
     for options in [[], *variants]:
-        account, cost = with_midge(model, calibration, scaling, options, folder / "out.tflite")
+        account, seconds, _ = with_midge(model, calibration, scaling, options, folder / "out.tflite")
         accuracy, flash = (
             midge.evaluate(folder / "out.tflite", test).accuracy,
             account["check"]["flash_bytes"],
         )
         print(
             f"  midge {' '.join(options) or 'defaults'}: {accuracy:.2%}, {account['int8_share']:.0%} of MACs "
-            f"in int8, {flash:,} bytes of flash, {cost}. {' '.join(account['misses'])}",
+            f"in int8, {flash:,} bytes of flash, {seconds:.0f} s. {' '.join(account['misses'])}",
             flush=True,
         )
     peers = {"ONNX Runtime": with_onnx_runtime} if model.suffix == ".onnx" else {}
@@ -119,8 +122,10 @@ def memory(folder):
     header, *rows = table.read_text("utf-8").splitlines()
     (folder / "ten.csv").write_text("\n".join([header, *[f"{table.parent}/{row}" for row in rows] * 10]))
     for data, count in ((table, len(rows)), (folder / "ten.csv", 10 * len(rows))):
-        _, cost = with_midge(needs.corpus(CASES[0][0]), data, IMAGENET, [], folder / "out.tflite")
-        print(f"MobileNetV2, {count:,} samples: {cost}", flush=True)
+        _, seconds, megabytes = with_midge(
+            needs.corpus(CASES[0][0]), data, IMAGENET, [], folder / "out.tflite"
+        )
+        print(f"MobileNetV2, {count:,} samples: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
 
 
 def main(parts):

@@ -152,7 +152,7 @@ def test_progress_is_told():
         (DENSE, np.tile(ROWS[:2], (20, 1)), {}, "of which only 2 differ"),
         (DENSE, np.vstack([ROWS, [[np.nan] * 8]]), {}, "sample 40 holds NaN"),
         (DENSE, np.vstack([ROWS, [[np.inf] * 8]]), {}, "sample 40 holds NaN or infinity"),
-        (model_of(op("LOG", fed((1, 8)))), ROWS, {}, "has values that are infinite or NaN"),
+        (model_of(op("LOG", fed((1, 8)))), ROWS, {}, "has values that are NaN, infinite or huge"),
         (model_of(op("RELU", fed((1, 8)))), -abs(ROWS), {}, "gives the same outputs for all of it"),
         (SHAPES, ROWS, {}, "quantized already"),
         (DENSE, ROWS, {"stream": True}, "--stream cannot apply"),

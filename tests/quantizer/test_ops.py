@@ -54,6 +54,9 @@ CASES = {
     **{kind: op(kind, X, **POOL) for kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D")},
     **{kind: op(kind, X, [8, 8]) for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")},
     **{kind: op(kind, X, [[0, 0], [1, 1], [2, 0], [0, 0]]) for kind in ("PAD", "MIRROR_PAD")},
+    "global pool": op(
+        "AVERAGE_POOL_2D", fed((1, 16, 16, 6)), filter_height=16, filter_width=16, padding="VALID"
+    ),
     "EXP": op("EXP", op("TANH", X)),
     "DIV": op("DIV", X, POSITIVE),
     "DIV by a constant": op("DIV", X, 3.0),

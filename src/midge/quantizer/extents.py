@@ -31,6 +31,7 @@ _FLAT_BEYOND = {
     "TANH": {INT8: Span(-3.2, 3.2), INT16: Span(-5.6, 5.6)},
 }
 _SOFTMAX_DEPTH = {INT8: 8, INT16: 12}  # below a row's largest logit, past which a share rounds to 0
+_LARGEST_VALUE = 1e15  # whose squares still add up in float32
 _LARGEST = {"MAX_POOL_2D", "REDUCE_MAX", "MAXIMUM"}
 _SMALLEST = {"REDUCE_MIN", "MINIMUM"}
 _AVERAGING = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
@@ -61,9 +62,9 @@ class Extents:
                 self._observe(tensor, values)
         self._visible = {dtype: self._visible_bounds(dtype) for dtype in (INT8, INT16)}
         for tensor in self.seen:
-            if not all(np.isfinite(end).all() for end in self.visible(tensor)):
+            if not all((abs(end) < _LARGEST_VALUE).all() for end in self.visible(tensor)):
                 raise InputError(
-                    f"{network.source}: {tensor} has values that are infinite or NaN on these samples. "
+                    f"{network.source}: {tensor} has values that are NaN, infinite or huge on these samples. "
                     "Check that they are scaled as in training, and that the float model is sound."
                 )
 

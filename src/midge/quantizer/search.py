@@ -74,17 +74,14 @@ class Search:
         goal, base = self._goal, self._plainest()
         rankings = Rankings(base.calibration, base.assembly, self._judge, self._samples, self._seed)
         while True:
-            # Widening would take away the errors that the weights are fitted to, but for those of 4 bits.
-            fitted = self._refitted(base) if base.formats.packed or goal.activations else base
-            chosen = self._widened_within_ram(fitted, rankings)
+            # Widening takes away the errors that weights are fitted to, but for those of 4-bit weights.
+            plain = self._refitted(base) if base.formats.packed else base
+            chosen = self._widened_within_ram(plain, rankings)
             over = goal.excess(chosen.assembly.network).flash
-            more = (
-                rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else frozenset()
-            )
+            more = rankings.to_pack(base.formats.packed, over) if over and goal.weights is None else set()
             if not more:
-                if chosen is fitted:
-                    return Outcome(chosen, fitted, {})
-                return Outcome(self._refitted(chosen) if fitted is base else chosen, fitted, rankings.effects)
+                effects = {} if chosen is plain else rankings.effects
+                return Outcome(chosen if base.formats.packed else self._refitted(chosen), plain, effects)
             base = self._try(base.calibration, replace(base.formats, packed=base.formats.packed | more))
 
     def _plainest(self) -> Candidate:

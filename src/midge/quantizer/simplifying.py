@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from midge.dtypes import FLOAT32
+from midge.dtypes import FLOAT32, INT32
 from midge.graph import Op, Tensor
 from midge.quantizer.layers import Layer
 from midge.quantizer.network import (
@@ -76,6 +76,8 @@ def _composition(network: Network, op: Op) -> Iterator[Op]:
         case "DIV" if (root := network.writers.get(y)) and root.kind == "SQRT":
             yield Op("RSQRT", root.inputs, [inverse := like(y, "inverse")])
             yield Op("MUL", [x, inverse], [output], activation)
+        case "AVERAGE_POOL_2D" if _is_global(op):  # a pool keeps its input's scale, which is far too coarse
+            yield Op("MEAN", [x, constant("axes", [1, 2], INT32)], [output], {"keep_dims": True})
         case "ADD_N" if len(op.inputs) > 1:
             totals = [x, *(like(x, f"sum{count}") for count in range(2, len(op.inputs))), output]
             for total, term, following in zip(totals, op.inputs[1:], totals[1:], strict=False):
@@ -85,6 +87,12 @@ def _composition(network: Network, op: Op) -> Iterator[Op]:
                 matrix = values_of(y).reshape(y.shape[-2:])
                 weights = constant(y.name, matrix if op.options.get("adj_y") else matrix.T.copy())
                 yield Op("FULLY_CONNECTED", [x, weights], [output], {"keep_num_dims": True})
+
+
+def _is_global(pool: Op) -> bool:
+    window = pool.options["filter_height"], pool.options["filter_width"]
+    is_whole = pool.input(0).shape[1:3] == window and pool.outputs[0].shape[1:3] == (1, 1)
+    return is_whole and _activation(pool) == "NONE"
 
 
 def _fold_into_layer(network: Network, op: Op) -> Changes | None:
