@@ -1,6 +1,6 @@
 """Times `invoke()` on whole models, on one thread, beside LiteRT with XNNPACK and the TFLM wheel.
 
-Each model's outputs are first compared with TFLM's or, where TFLM cannot run it, the reference engine's.
+Each model's outputs are first compared with TFLM's or, where it has a finding, the reference engine's.
 """
 
 import argparse
@@ -32,6 +32,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.corpus:
         paths = [CORPUS / row["path"] for row in corpus_table("index.tsv") if row["litert"] == "ok"]
+        paths += sorted(CORPUS.glob("converted/*_f32.tflite"))
     else:
         paths = arguments.models or [CORPUS / f"models/mlperf-tiny/{name}.tflite" for name in HEADLINE_MODELS]
 
@@ -62,7 +63,7 @@ def measure(path, isa, rounds, with_tflm):
     model, program = path.read_bytes(), load_program(path)
     kind, inputs = kind_of(program), inputs_for(program)
     invokes = interpreters(model, inputs, isa)
-    judge = oracles.tflm if "tflm" in invokes else engines.reference
+    judge = oracles.tflm if "tflm" in invokes and not program.findings else engines.reference
     assert_same_runs([engines.outputs_of(midge.load(model, isa=isa).run(*inputs))], judge(model, [inputs]))
     if not with_tflm:
         invokes.pop("tflm", None)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import midge
 from midge import GraphBuilder
 from midge.fixedpoint import floats
 from midge.ir import evaluate
@@ -67,9 +68,23 @@ def test_every_square_root_is_correctly_rounded():
 
 
 @every_engine
-def test_every_engine_gives_the_same_bits(engine):
+def test_every_engine_gives_the_same_bits_where_an_integer_depends_on_them(engine):
     b = GraphBuilder()
     x, y = (b.input(values.shape) for values in PAIRS)
     unary = ("SQRT", "EXP", "LOG", "SIN", "COS", "TANH", "LOGISTIC", "ELU", "GELU", "FLOOR", "ROUND")
-    model = b.build([*(b.op(kind, [x]) for kind in unary), b.op("POW", [x, y]), b.op("FLOOR_MOD", [x, y])])
+    results = [*(b.op(kind, [x]) for kind in unary), b.op("POW", [x, y]), b.op("FLOOR_MOD", [x, y])]
+    model = b.build([*results, *(b.op("LESS", [each, y], dtype="bool") for each in results)])
     assert_same_runs(engine(model, [PAIRS]), engines.reference(model, [PAIRS]), exact=True)
+
+
+@pytest.mark.parametrize("isa", midge.supported_isas())
+@pytest.mark.parametrize(
+    ("kind", "error"), [("EXP", 3e-7), ("TANH", 5e-7), ("LOGISTIC", 5e-7), ("GELU", 1e-5)]
+)
+def test_the_quick_functions_are_near_for_every_value(kind, error, isa):
+    """The native engine takes them where no integer depends on the result."""
+    values = np.concatenate([VALUES, np.linspace(-110, 95, 20_001)], dtype=np.float32)
+    b = GraphBuilder()
+    model = b.build(b.op(kind, [b.input(values.shape)]))
+    expected = midge.load(model, engine="reference").run(values)
+    np.testing.assert_allclose(midge.load(model, isa=isa).run(values), expected, error, atol=1e-43)

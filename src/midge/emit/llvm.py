@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from midge.arena import align
 from midge.dtypes import BOOL, INT32, UINT8
@@ -13,6 +13,7 @@ from midge.emit.llvm_values import ValuePrinter, type_of
 from midge.ir import Function, Memory, Pointer, Var, variable
 from midge.ir import statements as s
 from midge.isa import Target
+from midge.isa.quick_floats import QUICK_FLOATS
 
 TUNED = '"tuned"'  # marks a function that LLVM's slower passes would not improve
 
@@ -65,7 +66,8 @@ class _ModulePrinter:
 
 class _FunctionPrinter(ValuePrinter):
     def __init__(self, module: _ModulePrinter, function: Function) -> None:
-        super().__init__(module.target, module.declarations)
+        replacements = {**module.target.replacements, **(QUICK_FLOATS if function.may_round else {})}
+        super().__init__(replace(module.target, replacements=replacements), module.declarations)
         self._module = module
         self._function = function
         self._slots: list[str] = []

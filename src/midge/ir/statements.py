@@ -152,6 +152,7 @@ class Function:
     parameters: list[Memory]
     body: Body
     is_tuned: bool = False  # scheduled by hand, so that LLVM need only run its quick passes on it
+    may_round: bool = False  # no integer depends on its floats, so LLVM may take quicker functions for them
 
 
 @dataclass(eq=False)

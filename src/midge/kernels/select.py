@@ -29,6 +29,7 @@ def select_kernel(step: Computation, target: Target, most_scratch: int | None = 
             if kernel := candidate(step, target):
                 if most_scratch is not None and kernel.scratch_bytes > most_scratch:
                     raise Declined("its scratch would take the arena past TFLM's")
+                kernel.function.may_round = step.may_reorder
                 clamps = kernel.confine() if target.backend is Backend.LLVM else None
                 return Choice(name, kernel, declined, offsets if family.writes_in_order else {}, clamps)
         except Declined as reason:

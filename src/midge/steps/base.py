@@ -57,7 +57,7 @@ class Workspace:
 @dataclass(eq=False, kw_only=True)
 class Step(ABC):
     origin: Origin | None = None
-    may_reorder: bool = False  # floats may be summed in any order, since no integer depends on them
+    may_reorder: bool = False  # no integer depends on its floats, so they may be summed in any order
 
     @property
     @abstractmethod

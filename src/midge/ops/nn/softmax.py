@@ -55,14 +55,12 @@ def softmax(node: Node) -> Block:
     beta = node.option("beta", 0.0)
     if x.dtype is FLOAT32:
         factor, total = setting("beta", beta, FLOAT32), View.new("total", FLOAT32, rows)
-
-        def weight(value: Expr, most: Expr) -> Expr:
-            return floats.exp((value - most) * factor)
-
+        weights = View.new("weights", FLOAT32, x.shape)
         return [
             find_largest,
-            Reduce(total, [x.view, largest], last, Combine.SUM, weight),
-            Map(output.view, [x.view, largest, total], lambda value, most, sum_: weight(value, most) / sum_),
+            Map(weights, [x.view, largest], lambda value, most: floats.exp((value - most) * factor)),
+            Reduce(total, [weights], last, Combine.SUM),
+            Map(output.view, [weights, total], lambda weight, sum_: weight / sum_),
         ]
     if not 0 <= beta * x.scale < math.inf:
         raise ModelError(f"has beta {beta} and input scale {x.scale:.3g}. Neither may be negative.")

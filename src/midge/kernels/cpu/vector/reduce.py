@@ -34,6 +34,8 @@ def reduce_runs(step: Reduce, target: Target) -> Kernel | None:
     columns = axes.pop().extent if axes and set(axes[-1].strides) == {1} else 1
     if not axes or axes[-1].strides[0] or columns > lanes or step.inputs[0].size == 0:
         return None
+    if step.accumulator.is_float and columns > target.simd.bytes // 4 and columns.bit_count() > 1:
+        return None  # LLVM keeps such a vector in memory
     run = axes.pop()
     if not set(run.strides[1:]) <= ({0, 1} if columns == 1 else {columns}):
         return None
