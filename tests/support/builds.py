@@ -39,6 +39,7 @@ def _integer_layers(b, rng):
         layers.conv(b, rng, feed(1, 2, 3, 5), 7, weights="int4"),
         layers.depthwise(b, rng, feed(1, 2, 3, 8), weights="int4"),
         layers.dense(b, rng, feed(1, 32), 9, weights="int4"),
+        layers.depthwise(b, rng, feed(1, 2, 3, 8, dtype="int16"), activation="RELU"),
         layers.pool(b, feed(1, 4, 4, 21), "MAX_POOL_2D"),
         b.op("MEAN", [feed(1, 3, 3, 43), [1, 2]], quantization=layers.quantization(rng, "int8", 0.03)),
         b.op("CUMSUM", [feed(1, 9, 9), 1], quantization=layers.quantization(rng, "int8", 0.5)),

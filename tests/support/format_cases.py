@@ -59,7 +59,27 @@ def _extreme(b, rng, dtype, weights):
     return b.op("FULLY_CONNECTED", inputs, quantization=x.quantization)
 
 
-LAYERS = [_convolution, _dense, _depthwise] * 4 + [_untuned, _extreme, _extreme]
+def _odd_scales(b, rng, dtype, weights):
+    """Factors over one half and near zero, and dead filters with huge biases."""
+    kind, x = pick(rng, ["CONV_2D", "DEPTHWISE_CONV_2D"]), _image(b, rng, 8, dtype)
+    shape, axis = ((8, 2, 2, 8), 0) if kind == "CONV_2D" else ((1, 2, 2, 8), 3)
+    values, largest = rng.integers(-8, 8, shape), 2**40 if dtype == "int16" else 2**30
+    factors, biases = 2.0 ** rng.uniform(-8, -4, 8), rng.integers(-999, 999, 8)
+    for channel in rng.choice(8, 2):
+        factors[channel] = 2.0 ** pick(rng, [-40, -28, -22.5, -2.5, -1.5, -0.5, 1.5])
+        biases[channel] = pick(rng, [0, 1, -1]) * min(largest, int(90 / factors[channel]))
+        np.moveaxis(values, axis, 0)[channel] *= pick(rng, [0, 1])
+    scale = x.quantization.scales[0]
+    inputs = [
+        x,
+        b.constant(values, weights, Quantization(factors, 0, axis)),
+        b.constant(biases, "int64" if dtype == "int16" else "int32", Quantization(factors * scale)),
+    ]
+    options = layers.window_options(activation=pick(rng, ACTIVATIONS))
+    return b.op(kind, inputs, quantization=x.quantization, **options)
+
+
+LAYERS = [_convolution, _dense, _depthwise] * 4 + [_untuned, _extreme, _extreme, *[_odd_scales] * 3]
 FORMATS = {"int4": ("int8", "int4"), "16x8": ("int16", "int8"), "16x4": ("int16", "int4")}
 
 

@@ -21,6 +21,7 @@ from midge.passes import (
     free_float_order,
     lengthen_runs,
     remove_dead_filters,
+    restate_constant_channels,
     tabulate_chains,
     widen_constants,
 )
@@ -57,7 +58,10 @@ class _Plan(NamedTuple):
 
 def compile_program(program: Program, target: Target, options: CompileOptions = _DEFAULTS) -> Compiled:
     if options.keep is not Keep.TENSORS:
-        program = program if target.has_scarce_memory else lengthen_runs(widen_constants(program))
+        if target.has_scarce_memory:
+            program = restate_constant_channels(program)
+        else:
+            program = lengthen_runs(widen_constants(program))
         program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)
     plan = unbanded = _plan(free_float_order(program), target, options)
     budget = 0 if options.goal is Goal.RAM else options.arena_budget

@@ -2,6 +2,7 @@
 
 from midge.passes.aliases import Aliases, Nesting, find_aliases
 from midge.passes.bands import Cascade, is_row_wise
+from midge.passes.constant_channels import restate_constant_channels
 from midge.passes.constants import lengthen_runs, widen_constants
 from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
@@ -20,6 +21,7 @@ __all__ = [
     "lengthen_runs",
     "remove_dead_filters",
     "reorder",
+    "restate_constant_channels",
     "tabulate_chains",
     "widen_constants",
 ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from midge.dtypes import INT8, Array
+from midge.dtypes import INT8, INT16, Array
 from midge.fixedpoint.formulas import Requantize
 from midge.steps import Conv, Pool, Program, Step, Storage, View, Workspace
 from midge.steps.base import Readers, readers_of
@@ -51,9 +51,9 @@ def _chain(first: Step, readers: Readers) -> list[Step]:
 
 def _is_plain(step: Conv | Pool) -> bool:
     if isinstance(step, Pool):
-        return step.input.dtype is INT8
+        return step.input.dtype in (INT8, INT16)
     return (
-        step.input.dtype is INT8
+        step.input.dtype in (INT8, INT16)
         and isinstance(step.epilogue, Requantize)
         and all(view.constant is not None for view in step.reads[1:])
         and not step.weights_zero_point
@@ -90,7 +90,7 @@ def _pruned(chain: list[Step], granule: int) -> list[Step]:
     weights = mixing[..., kept].reshape(*mixing.shape[:3], -1)
     bias = _bias(last) + mixing.sum(axis=(1, 2, 3), dtype=np.int64) @ shares
     source = source.reshape(*last.input.shape[:3], weights.shape[3])
-    constants = View.of("weights", weights), View.of("bias", bias.astype(np.int32))
+    constants = View.of("weights", weights), View.of("bias", bias.astype(last.accumulator.numpy))
     return [*narrowed, replace(last, input=source, weights=constants[0], bias=constants[1])]
 
 
@@ -119,4 +119,8 @@ def _weights(step: Conv) -> Array:
 
 
 def _bias(step: Conv) -> Array:
-    return np.asarray(step.bias.constant) if step.bias else np.zeros(step.output.shape[3], np.int32)
+    return (
+        np.asarray(step.bias.constant)
+        if step.bias
+        else np.zeros(step.output.shape[3], step.accumulator.numpy)
+    )

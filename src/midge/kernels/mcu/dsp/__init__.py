@@ -7,13 +7,14 @@ from midge.kernels.mcu.dsp.dense import dense, lean_convolution
 from midge.kernels.mcu.dsp.depthwise import depthwise
 from midge.kernels.mcu.dsp.elementwise import copy, quantize
 from midge.kernels.mcu.dsp.mixed import lean_mixed_convolution, mixed_convolution
+from midge.kernels.mcu.dsp.mixed_depthwise import mixed_depthwise
 from midge.kernels.mcu.dsp.reduce import LANES
 
 DSP_KERNELS = KernelFamily(
     "dsp",
     Backend.C,
     {
-        steps.Conv: [depthwise, mixed_convolution, dense, convolution],
+        steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, dense, convolution],
         steps.Map: [copy, quantize],
         steps.Pool: [LANES.pool],
         steps.Reduce: [LANES.reduce],

@@ -15,10 +15,11 @@ from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.nibbles import has_nibbles
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.kernels.mcu.dsp.convolution import WideningIm2col
+from midge.kernels.mcu.dsp.mixed_epilogue import in_pairs
 from midge.kernels.mcu.dsp.operands import Unrolled, rows_are_word_aligned
 from midge.kernels.mcu.tiled.convolution import Im2col
 from midge.kernels.mcu.tiled.im2col import CopyWindow
-from midge.kernels.mcu.tiled.mixed import Gemm, mixed_kernel, mixed_layer
+from midge.kernels.mcu.tiled.mixed import Finisher, Gemm, mixed_kernel, mixed_layer
 from midge.steps import Conv
 
 _UNROLL = 8
@@ -95,7 +96,7 @@ class _DspGemm(Gemm):
 
 
 class _ThreePixels(_DspGemm):
-    width = 2
+    width, span = 2, 32
 
     def __init__(self, layer: Convolution, height: int) -> None:
         super().__init__(layer, height)
@@ -113,6 +114,9 @@ class _ThreePixels(_DspGemm):
         pair, half = ((i >> 2) * 2 + (i & 1), i & 2) if self.is_packed else (i >> 1, i & 1)
         word = inputs[pair * self.height + pixel]
         return select(half.equals(0), low_half(word), high_half(word))
+
+    def finisher(self) -> Finisher:
+        return in_pairs(self) or super().finisher()
 
     def add_inputs(self, k: KernelBuilder, inputs: Pointer, totals: Pointer) -> None:
         pair = ["ldm r0!, {r3, r7, lr}"]

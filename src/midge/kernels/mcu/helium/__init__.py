@@ -6,13 +6,14 @@ from midge.kernels.mcu.helium.convolution import convolution, lean_convolution
 from midge.kernels.mcu.helium.depthwise import depthwise
 from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
 from midge.kernels.mcu.helium.mixed import lean_mixed_convolution, mixed_convolution
+from midge.kernels.mcu.helium.mixed_depthwise import mixed_depthwise
 from midge.kernels.mcu.helium.reduce import LANES, scan
 
 HELIUM_KERNELS = KernelFamily(
     "helium",
     Backend.C,
     {
-        steps.Conv: [depthwise, mixed_convolution, convolution],
+        steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, convolution],
         steps.Map: [quantize, elementwise, lookup],
         steps.Pool: [LANES.pool],
         steps.Reduce: [LANES.reduce],

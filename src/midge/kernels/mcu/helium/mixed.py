@@ -7,7 +7,6 @@ Registers:  the even ones hold sums, as VMLADAVA requires; r1 weights, r3 r5 r7 
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeAlias
 
 from midge.dtypes import INDEX, INT8, INT32
@@ -20,7 +19,7 @@ from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.kernels.mcu.helium.mixed_epilogue import MixedEpilogue
 from midge.kernels.mcu.helium.mixed_im2col import vector_im2col
 from midge.kernels.mcu.tiled.im2col import CopyWindow
-from midge.kernels.mcu.tiled.mixed import Finish, Gemm, mixed_kernel, mixed_layer
+from midge.kernels.mcu.tiled.mixed import Finisher, Gemm, mixed_kernel, mixed_layer
 from midge.steps import Conv
 
 _VECTOR = 16
@@ -61,14 +60,9 @@ class _VectorGemm(Gemm):
     def input_at(self, inputs: Pointer, pixel: Expr | int, i: Expr) -> Expr:
         return inputs[i + pixel * self.depth].to(INT32)
 
-    def finisher(self) -> Finish:
-        if not self._epilogue:
-            return super().finisher()
-        return self._epilogue.finisher(self.height, self.span, self.is_packed)
-
-    def conclude(self, k: KernelBuilder, output: Pointer) -> None:
-        if self._epilogue:
-            self._epilogue.apply_narrow_clamp(k, output)
+    def finisher(self) -> Finisher:
+        epilogue = MixedEpilogue.of(self.layer, self.layer.folded_bias()) if self.parts == 1 else None
+        return epilogue.finisher(self.height, self.span, self.is_packed) if epilogue else super().finisher()
 
     def add_inputs(self, k: KernelBuilder, inputs: Pointer, totals: Pointer) -> None:
         def step(addressing: str, accumulates: str) -> list[str]:
@@ -102,10 +96,6 @@ class _VectorGemm(Gemm):
         name, depth = f"dot_{self._shape}_by_int{4 if self.is_packed else 8}", const(self.part_depth, INDEX)
         subroutine = self.sums_subroutine(name, self.layer.dtype, Assembly(HELIUM, lines, 36), depth)
         k.call(subroutine, inputs, weights, sums, tiles)
-
-    @cached_property
-    def _epilogue(self) -> MixedEpilogue | None:
-        return MixedEpilogue.of(self.layer, self.layer.folded_bias()) if self.parts == 1 else None
 
     @property
     def _shape(self) -> str:

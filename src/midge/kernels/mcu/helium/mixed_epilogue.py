@@ -19,11 +19,12 @@ from midge.ir.statements import Subroutine
 from midge.isa.arm import HELIUM, byte_of
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.kernel import KernelBuilder
-from midge.kernels.mcu.tiled.mixed import Finish
+from midge.kernels.mcu.tiled.mixed import Finisher
+from midge.kernels.mcu.tiled.wide_epilogue import saturation_of
 
 LANES = 8
 RECORD_WORDS = 2 * LANES + 2
-_EVEN_FIRST = [0, 2, 4, 6, 1, 3, 5, 7]
+EVEN_FIRST = [0, 2, 4, 6, 1, 3, 5, 7]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class MixedEpilogue:
             return None
         mantissas = channels.short_multiplier << 16 if is_long else mantissas
         biases, mantissas, shifts = (
-            np.pad(values, (0, -layer.outputs % LANES)).reshape(-1, LANES)[:, _EVEN_FIRST]
+            np.pad(values, (0, -layer.outputs % LANES)).reshape(-1, LANES)[:, EVEN_FIRST]
             for values in (biases, mantissas, -shifts)
         )
         records = np.hstack([biases, mantissas, np.ascontiguousarray(shifts, np.int8).view("<i4")])
@@ -67,18 +68,12 @@ class MixedEpilogue:
         )
 
     @property
-    def _is_relu(self) -> bool:
-        return self.dtype is INT16 and self.layer.requantization.formula.clamp.low == 0
+    def bounds(self) -> Clamp:
+        return saturation_of(self.layer.requantization.formula.clamp)
 
     @property
-    def _clamp(self) -> Clamp:
-        return Clamp(0 if self._is_relu else self.dtype.min, self.dtype.max, self.dtype)
-
-    def apply_narrow_clamp(self, b: Builder, output: Pointer) -> None:
-        layer = self.layer
-        if (activation := layer.requantization.formula.clamp) != self._clamp:
-            with b.loop("i", setting("output_size", layer.pixels * layer.outputs)) as i:
-                b.store(output + i, activation(output[i].to(INT32)))
+    def _is_relu(self) -> bool:
+        return self.bounds.low == 0
 
     def output(self, total: Expr, record: Pointer, place: Expr | int, zero_point: Expr | int) -> Expr:
         """The twin of `narrow`, for a sum with its bias. `place` is the channel's within the record."""
@@ -87,14 +82,14 @@ class MixedEpilogue:
         )
         byte = place & 3 if isinstance(place, int) else (place & 3).to(INT32)
         scaled = scale(total, record[LANES + place], byte_of(record[2 * LANES + (place >> 2)], byte))
-        return clamp(scaled + zero_point, self._clamp.low, self._clamp.high).to(self.dtype)
+        return clamp(scaled + zero_point, self.bounds.low, self.bounds.high).to(self.dtype)
 
     def load(self, record: str, first: int = 2) -> list[str]:
         """Loads the record from register `first` on. Its pointer must be in r0 to r7."""
         words = [f"vldrw.32 q{number}, [{record}], #16" for number in range(first, 6)]
         return [*words, *(f"vldrb.s32 q{number}, [{record}], #4" for number in (6, 7))]
 
-    def narrow(self, one: str, zero_point: str) -> list[str]:
+    def narrow(self, one: str, zero_point: str = "") -> list[str]:
         """From biased sums in q0 and q1 to outputs in the int16 lanes of q0."""
         lines = []
         for half in range(2):
@@ -121,7 +116,7 @@ class MixedEpilogue:
         )
         return [f"vctp.16 {left}", "vpst", f"{name}t.16 {operands}"] if left else [f"{name}.16 {operands}"]
 
-    def finisher(self, height: int, span: int, is_packed: bool) -> Finish:
+    def finisher(self, height: int, span: int, is_packed: bool) -> Finisher:
         records, subroutine = table("records", self.records), self._subroutine(height, span, is_packed)
         zero_point = setting("output_zero_point", self.layer.requantization.formula.zero_point, INT32)
 
@@ -129,7 +124,7 @@ class MixedEpilogue:
             record = records + (first >> 3) * RECORD_WORDS
             k.call(subroutine, sums, record, outputs[0], count, zero_point, *outputs[1:])
 
-        return finish
+        return Finisher(finish, self.bounds)
 
     def _subroutine(self, height: int, span: int, is_packed: bool) -> Subroutine:
         sums, records = Memory("sums", INT32), Memory("records", INT32)

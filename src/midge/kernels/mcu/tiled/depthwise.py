@@ -18,6 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32, Array, DType
+from midge.fixedpoint.formulas import Clamp
 from midge.ir import Builder, Expr, Memory, Pointer, const, setting, table, variable
 from midge.ir.assembly import Assembly, settled
 from midge.ir.statements import Subroutine
@@ -27,7 +28,12 @@ from midge.kernels.common.loops import operands
 from midge.kernels.common.nibbles import stored_weights
 from midge.kernels.common.window import TapRange
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
-from midge.kernels.mcu.tiled.epilogue import RequantizeTable, apply_narrow_clamp, quantized_convolution
+from midge.kernels.mcu.tiled.epilogue import (
+    INT8_BOUNDS,
+    RequantizeTable,
+    apply_narrow_clamp,
+    quantized_convolution,
+)
 from midge.steps import Conv, WindowAxis
 
 _WIDEST_WINDOW = 32
@@ -50,6 +56,7 @@ class DepthwiseMicrokernel:
     weight_type: DType = INT8
     weight_factor: int = 1
     assembly: Callable[[int, int], Assembly | None] = lambda taps, columns: None
+    bounds: Clamp = INT8_BOUNDS  # to which it saturates. Their type is that of the inputs too
 
 
 def depthwise(step: Conv, target: Target) -> Kernel | None:
@@ -135,7 +142,7 @@ def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicro
             for unrolled in sorted(set(runs[:, 3].tolist())):
                 with k.when(taps.equals(unrolled)):
                     k.call(_run(microkernel, unrolled, columns.size), *map(arguments.__getitem__, ARGUMENTS))
-    apply_narrow_clamp(k, layer, output)
+    apply_narrow_clamp(k, layer, output, microkernel.bounds)
     return k.finish()
 
 
@@ -151,7 +158,8 @@ def _runs(columns: WindowAxis) -> Array:
 
 
 def _run(microkernel: DepthwiseMicrokernel, taps: int, columns: int) -> Subroutine:
-    types = {"input": INT8, "weights": microkernel.weight_type, "records": INT32, "output": INT8}
+    dtype = microkernel.bounds.dtype
+    types = {"input": dtype, "weights": microkernel.weight_type, "records": INT32, "output": dtype}
     memories = {name: Memory(name, dtype, writable=name == "output") for name, dtype in types.items()}
     number = {name: variable(name, INDEX) for name in ARGUMENTS if name not in types}
     source, weights, records, output = map(Pointer.at, memories.values())
@@ -173,7 +181,7 @@ def _run(microkernel: DepthwiseMicrokernel, taps: int, columns: int) -> Subrouti
                 b.assign(weight_at, weight_at + columns * lanes)
             to = b.point("to", output + (pixel * number["channels"] + channel))
             for lane, total in enumerate(totals):
-                b.store(to + microkernel.order[lane], microkernel.finish(total, record, lane).to(INT8))
+                b.store(to + microkernel.order[lane], microkernel.finish(total, record, lane).to(dtype))
             b.assign(at, at + number["to_next_group"])
             b.assign(weight_at, weight_at + number["to_next_weights"])
             b.assign(record_at, record_at + microkernel.records.shape[1])

@@ -22,6 +22,7 @@ from midge.steps import Conv
 
 _LARGEST_SUM = 2**29 - 1
 _LARGEST_SHIFT = 22
+INT8_BOUNDS = Clamp.full(INT8)
 
 
 def quantized_convolution(step: Conv) -> Convolution:
@@ -95,7 +96,9 @@ class ScalarEpilogue:
         if wide := self._wide:
             bias = read("bias", wide.biases)
             factor, shift = read("factor", wide.multipliers).to(INT32), read("shift", wide.shifts).to(INT32)
-            return lambda total: wide.output(total.to(INT32) + bias, factor, shift)
+            activation = layer.requantization.formula.clamp
+            narrow = (lambda x: x.to(INT16)) if activation == wide.bounds else activation
+            return lambda total: narrow(wide.output(total.to(INT32) + bias, factor, shift))
         if records is None:
             bias = read("bias", self._biases.astype(layer.step.accumulator.numpy))
             return lambda total: layer.step.epilogue(total.to(layer.step.accumulator) + bias, read)
@@ -108,12 +111,12 @@ class ScalarEpilogue:
         return finish
 
 
-def apply_narrow_clamp(b: Builder, layer: Convolution, output: Pointer) -> None:
+def apply_narrow_clamp(b: Builder, layer: Convolution, output: Pointer, bounds: Clamp = INT8_BOUNDS) -> None:
     """After a kernel that only saturates. Converters fit the scale to the activation, so this is rare."""
-    if _is_narrow(layer):
+    if layer.requantization.formula.clamp != bounds:
         with b.loop("i", setting("output_size", layer.pixels * layer.outputs)) as i:
             b.store(output + i, layer.requantization.formula.clamp(output[i].to(INT32)))
 
 
 def _is_narrow(layer: Convolution) -> bool:
-    return layer.requantization.formula.clamp != Clamp.full(INT8)
+    return layer.requantization.formula.clamp != INT8_BOUNDS

@@ -20,11 +20,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT16, INT32, Array, DType
+from midge.fixedpoint.formulas import Clamp
 from midge.ir import Builder, Expr, Memory, Pointer, Var, const, minimum, select, setting, table, variable
 from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
@@ -32,12 +33,15 @@ from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.loops import operands
 from midge.kernels.common.nibbles import has_nibbles, paired
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
-from midge.kernels.mcu.tiled.epilogue import ScalarEpilogue
+from midge.kernels.mcu.tiled.epilogue import ScalarEpilogue, apply_narrow_clamp
 from midge.kernels.mcu.tiled.im2col import CopyWindow, Tile, each_tile
 from midge.steps import Conv
 
-# Given the sums, the first output of each pixel's span, and the span's first channel and count of channels.
-Finish: TypeAlias = Callable[[KernelBuilder, Pointer, list[Pointer], Expr, Expr], None]
+
+class Finisher(NamedTuple):
+    # Given the sums, the first output of each pixel's span, and the span's first channel and their count.
+    finish: Callable[[KernelBuilder, Pointer, list[Pointer], Expr, Expr], None]
+    bounds: Clamp | None = None  # to which it saturates, if it leaves a narrower clamp to be done
 
 
 def mixed_layer(step: Conv) -> Convolution | None:
@@ -90,11 +94,18 @@ class Gemm(ABC):
         """The weights of each row in the order in which the microkernel meets the inputs."""
         return rows
 
-    def finisher(self) -> Finish:
+    def finisher(self) -> Finisher:
         return _finish_in_c(self)
 
-    def conclude(self, k: KernelBuilder, output: Pointer) -> None:  # noqa: B027
-        """Whatever is left to do when every output is stored."""
+    def sum_of(self, sums: Pointer, slot: int, column: Expr, half: int) -> Expr:
+        """A part's sum for the filter at `column + half`. Packed ones come in pairs, from an even column."""
+        own = sums + (slot * self.span + column)
+        if not self.is_packed:
+            return own[half]
+        excess = sums[self.height * self.span + slot] * 8
+        if not half:
+            return own[0] - own[1] * (16 >> self.second_shift) - excess
+        return own[1] - excess if self.has_unsigned_nibbles else own[1] >> self.second_shift
 
     @property
     def part_stride(self) -> int:
@@ -189,7 +200,7 @@ class Gemm(ABC):
 
 def mixed_kernel(gemm: Gemm) -> Kernel:
     layer, step, packed = gemm.layer, gemm.layer.step, gemm.packed_weights()
-    weights, finish = table("weights", packed), gemm.finisher()
+    weights, (finish, bounds) = table("weights", packed), gemm.finisher()
     channels = setting("output_channels", layer.outputs)
     part_stride, part_weights = setting("part_stride", gemm.part_stride), setting("part_size", packed[0].size)
     filter_bytes = setting("filter_bytes", gemm.part_depth * gemm.rows // gemm.width)
@@ -225,30 +236,22 @@ def mixed_kernel(gemm: Gemm) -> Kernel:
         inputs, im2col = gemm.im2col(k)
         with each_tile(k, layer, source, gemm.height, im2col) as tile:
             tile_outputs(inputs, tile)
-    gemm.conclude(k, output)
+    if bounds:
+        apply_narrow_clamp(k, layer, output, bounds)
     return replace(k.finish(), word_aligned=step.input if gemm.reads_in_place else None)
 
 
-def _finish_in_c(gemm: Gemm) -> Finish:
+def _finish_in_c(gemm: Gemm) -> Finisher:
     layer, together = gemm.layer, 1 + gemm.is_packed
     epilogue = ScalarEpilogue(layer, gemm.input_offset)
 
-    def part_sum(sums: Pointer, slot: int, column: Expr, half: int) -> Expr:
-        own = sums + (slot * gemm.span + column)
-        if not gemm.is_packed:
-            return own[0]
-        excess = sums[gemm.height * gemm.span + slot] * 8
-        if not half:
-            return own[0] - own[1] * (16 >> gemm.second_shift) - excess
-        return own[1] - excess if gemm.has_unsigned_nibbles else own[1] >> gemm.second_shift
-
     def whole_sum(k: KernelBuilder, sums: Pointer, slot: int, column: Expr, half: int) -> Expr:
         if gemm.parts == 1:
-            return part_sum(sums, slot, column, half)
+            return gemm.sum_of(sums, slot, column, half)
         total = k.mutable("total", const(0, layer.step.accumulator))
         with k.loop("part", gemm.parts) as part:
             k.assign(
-                total, total + part_sum(sums + part * gemm.part_sums, slot, column, half).to(total.dtype)
+                total, total + gemm.sum_of(sums + part * gemm.part_sums, slot, column, half).to(total.dtype)
             )
         return total
 
@@ -262,4 +265,4 @@ def _finish_in_c(gemm: Gemm) -> Finish:
             with k.loop("column", count - half, step=together) as column:
                 store(column, half)
 
-    return finish
+    return Finisher(finish)
