@@ -2,11 +2,12 @@ import os
 
 import pytest
 
+from midge import Quantization
 from midge.export.estimate import Estimate
 from midge.export.generate import generate
 from tests.support import layers
-from tests.support.devices import CORES, every_device
-from tests.support.engines import prepared, run_on_host
+from tests.support.devices import CORES, DEVICES, every_device
+from tests.support.engines import host_c, prepared, reference, run_on_host
 from tests.support.format_cases import FORMATS, format_case
 from tests.support.harness import Case
 
@@ -46,3 +47,67 @@ def test_int4_weights_take_half_a_byte(target, optimize, dtype):
 
     weights, channels = 16 * (9 * 32 + 81 + 25 * 8) + 8 * 576, 3 * 16 + 8
     assert constant_bytes(build, target, optimize=optimize) <= weights / 2 + 20 * channels
+
+
+@pytest.mark.parametrize("target", CORES)
+@pytest.mark.parametrize("rows", [1, 5])
+def test_layers_that_differ_only_in_scales_store_their_weights_once(target, rows):
+    assert constant_bytes(unrolled(rows), target, keep_input=True) <= 16 * 200 * 1.1 + 6 * 16 * 16
+
+
+def unrolled(rows):
+    def build(b, rng):
+        weights = b.constant(
+            rng.integers(-127, 128, (16, 200)), "int8", Quantization(rng.uniform(5e-4, 1e-3, 16))
+        )
+        inputs = [layers.feed(b, rng, (rows, 200)) for _ in range(6)]
+        return [
+            b.op("FULLY_CONNECTED", [x, weights], quantization=layers.quantization(rng, "int8"))
+            for x in inputs
+        ]
+
+    return build
+
+
+@every_device
+def test_layers_with_shared_weights_equal_tflm(engine):
+    Case("shared", lambda b, rng: unrolled(1)(b, rng) + unrolled(4)(b, rng)).check(engine)
+
+
+def weight_only(b, rng):
+    """Each kind of layer, on constants that a DEQUANTIZE widens. None is small enough to be folded."""
+
+    def widened(dtype, *shape, axis=None):
+        if dtype == "float16":
+            stored = b.constant(rng.normal(0, 0.1, shape) * rng.choice([1, 1e-4], shape), dtype)
+        else:
+            scales = rng.uniform(0.01, 0.02, 1 if axis is None else shape[axis])
+            quantization = Quantization(scales, rng.integers(-2, 3, scales.size), axis or 0)
+            stored = b.constant(rng.integers(-8, 8, shape), dtype, quantization)
+        return b.op("DEQUANTIZE", [stored], dtype="float32")
+
+    options = layers.window_options()
+    x = b.op(
+        "CONV_2D",
+        [b.input((1, 2, 2, 9)), widened("int4", 72, 3, 3, 9, axis=0), widened("float16", 72)],
+        **options,
+    )
+    x = b.op("DEPTHWISE_CONV_2D", [x, widened("int8", 1, 3, 3, 72, axis=3)], **options)
+    x = b.op("RESHAPE", [b.op("ADD", [x, widened("float16", 2, 72)]), [1, 288]], shape=(1, 288))
+    x = b.op("FULLY_CONNECTED", [x, widened("float16", 30, 288)])
+    x = b.op("FULLY_CONNECTED", [x, b.op("TRANSPOSE", [widened("int8", 30, 40, axis=0), [1, 0]])])
+    return b.op("BATCH_MATMUL", [x, widened("int8", 40, 50)])
+
+
+@pytest.mark.parametrize(
+    "engine", [host_c, *(pytest.param(DEVICES[core], marks=pytest.mark.emulated) for core in CORES)]
+)
+def test_weights_that_kernels_widen_give_the_same_floats(engine):
+    Case("weight-only", weight_only, reference, exact=True).check(engine)
+
+
+def test_narrow_weights_take_no_ram_unless_speed_is_asked_for():
+    program = prepared(Case("weight-only", weight_only).model())
+    balanced, speed = (generate(program, optimize=goal).compiled for goal in ("balanced", "speed"))
+    assert balanced.layout.arena_bytes < 2 * 288 * 4 + 100 and speed.layout.arena_bytes > 30 * 288 * 4
+    assert Estimate(balanced).constant_bytes <= 1.05 * Estimate(speed).constant_bytes

@@ -20,10 +20,12 @@ from midge.passes import (
     fold_padding,
     free_float_order,
     lengthen_runs,
+    mark_shared_weights,
     remove_dead_filters,
     restate_constant_channels,
     tabulate_chains,
     widen_constants,
+    widen_in_kernels,
 )
 from midge.steps import Computation, Map, Program, Step, walk
 from midge.steps.foreign import Host
@@ -59,7 +61,8 @@ class _Plan(NamedTuple):
 def compile_program(program: Program, target: Target, options: CompileOptions = _DEFAULTS) -> Compiled:
     if options.keep is not Keep.TENSORS:
         if target.has_scarce_memory:
-            program = restate_constant_channels(program)
+            program = program if options.goal is Goal.SPEED else widen_in_kernels(program)
+            program = mark_shared_weights(restate_constant_channels(program))
         else:
             program = lengthen_runs(widen_constants(program))
         program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from midge.dtypes import INT8, INT16, INT32
+from midge.fixedpoint.floats import widen_half
 from midge.ir import Expr, clamp, maximum, minimum, select
 from midge.ir.assembly import Extension, instruction
 
@@ -98,6 +99,16 @@ def larger_bytes(a: Expr, b: Expr) -> Expr:
 def smaller_bytes(a: Expr, b: Expr) -> Expr:
     """The smaller of each two int8."""
     return _each_byte(minimum, a, b)
+
+
+@instruction(FPU, "vcvtb.f32.f16 %0, %1", ("=t", "t"))
+def float_of_half(bits: Expr) -> Expr:
+    """The float32 equal to the float16 with these bits, though a NaN may get another payload."""
+    return widen_half.expand(bits)
+
+
+def half_to_float(bits: Expr) -> Expr:
+    return float_of_half(bits.to(INT32))
 
 
 @instruction(FPU, "vcvt.s32.f32 %0, %1", ("=t", "t"))

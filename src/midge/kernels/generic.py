@@ -3,21 +3,20 @@
 Every target falls back to these. Sizes are settings, so in C one function serves many layers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from midge.dtypes import INDEX, INT32
 from midge.fixedpoint.formulas import Centre
 from midge.ir import Builder, Expr, Pointer, const, setting, table
 from midge.ir.confine import kept_within
 from midge.kernels.common.loops import kept_and_reduced, merged_axes, nest, operands, reduction_axes
-from midge.kernels.common.nibbles import has_nibbles, in_order, nibble
+from midge.kernels.common.nibbles import PackedFilters, has_nibbles
 from midge.kernels.common.window import each_pixel
 from midge.kernels.kernel import Kernel, KernelBuilder
-from midge.steps import Conv, IndexedMap, Map, Pad, Pool, Reduce, Routine, Scan, View
+from midge.steps import Conv, IndexedMap, Map, Pad, Pool, Reduce, Routine, Scan
 
 MapLoops: TypeAlias = Callable[[Builder, Map, Sequence[Pointer], str], None]
 
@@ -81,23 +80,33 @@ def product(step: Conv, x: Expr, weight: Expr) -> Expr:
     return (x * weight.to(x.dtype)).to(step.accumulator)
 
 
+class _Filters:
+    def __init__(self, k: KernelBuilder, step: Conv) -> None:
+        self._weights = k.read("weights", step.weights)
+        self._filter_stride = setting("filter_stride", step.weights.strides[0])
+        self._tap_stride = setting("tap_stride", step.weights.strides[2])
+
+    @contextmanager
+    def each(
+        self, b: Builder, channel: Expr, tap: Expr, depth: Expr | int
+    ) -> Iterator[list[tuple[Expr, Expr]]]:
+        """Loops over a tap's weights, and gives those of a turn with their indices."""
+        start = b.point("filter", self._weights + (channel * self._filter_stride + tap * self._tap_stride))
+        with b.loop("i", depth) as i:
+            yield [(i, start[i])]
+
+
 def convolution(step: Conv, packs: bool = False) -> Kernel:
     """If it `packs`, int4 weights stay two to a byte."""
     k = KernelBuilder("depthwise" if step.is_depthwise else "convolve")
     output, source = operands(k, step.output, [step.input])
-    stored = step.weights.buffer.data if packs and has_nibbles(step) else None
-    if stored is not None and stored.size > step.weights.size:  # they are a part of a larger tensor
-        step = replace(step, weights=View.of("weights", np.asarray(step.weights.constant)))
-        stored = step.weights.buffer.data
-    weights = k.read("weights", step.weights) if stored is None else table("weights", in_order(stored))
+    weights = PackedFilters(step) if packs and has_nibbles(step) else _Filters(k, step)
     bias = k.read("bias", step.bias) if step.bias else None
     inputs, outputs = (
         setting("input_channels", step.input.shape[3]),
         setting("output_channels", step.output.shape[3]),
     )
     depth = 1 if step.is_depthwise else setting("group_inputs", step.group_inputs)
-    filter_stride = setting("filter_stride", step.weights.strides[0])
-    tap_stride = setting("tap_stride", step.weights.strides[2])
     with each_pixel(k, step.input.shape[0], step.window) as pixel, k.loop("channel", outputs) as channel:
         group = const(0, channel.dtype)
         if step.groups > 1:
@@ -105,11 +114,11 @@ def convolution(step: Conv, packs: bool = False) -> Kernel:
         total = k.mutable("total", const(0, step.accumulator))
         with pixel.each_tap(k) as (tap, at):
             x = k.point("values", source + (at * inputs + group * depth))
-            start = channel * filter_stride + tap * tap_stride
-            w = k.point("filter", weights + start) if stored is None else None
-            with k.loop("i", depth) as i:
-                weight = w[i] if w else nibble(weights, start + i + step.weights.offset)
-                k.assign(total, total + product(step, x[i], weight))
+            with weights.each(k, channel, tap, depth) as reads:
+                for i, weight in reads:
+                    if step.widening:
+                        weight = step.widening(weight, channel, tap * depth + i, step.depth)
+                    k.assign(total, total + product(step, x[i], weight))
         biased = total if bias is None else total + bias[channel]
         result = step.epilogue(biased, lambda name, values: table(name, values)[channel])
         k.store(output + (pixel.index * outputs + channel), result)

@@ -8,6 +8,7 @@ from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
 from midge.passes.order import reorder
 from midge.passes.padding import fold_padding
+from midge.passes.stored_weights import mark_shared_weights, widen_in_kernels
 from midge.passes.tables import tabulate_chains
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "free_float_order",
     "is_row_wise",
     "lengthen_runs",
+    "mark_shared_weights",
     "remove_dead_filters",
     "reorder",
     "restate_constant_channels",
     "tabulate_chains",
     "widen_constants",
+    "widen_in_kernels",
 ]

@@ -36,12 +36,11 @@ def _folded(pad: Pad, reader: Step) -> Block:
     if not isinstance(reader, Conv | Pool) or reader.input != pad.output:
         return []
     if isinstance(reader, Pool):
-        adds_nothing = reader.combine is Combine.MAX and pad.value == pad.input.dtype.min
+        adds_nothing = reader.combine is Combine.MAX and pad.value <= pad.input.dtype.min
     else:
         weights = reader.weights.constant
-        adds_nothing = (
-            pad.value == reader.input_zero_point and weights is not None and np.isfinite(weights).all()
-        )
+        is_finite = weights is not None and np.isfinite(reader.widened(weights)).all()
+        adds_nothing = pad.value == reader.input_zero_point and bool(is_finite)
     if not adds_nothing or sum(view.buffer is pad.output.buffer for view in reader.reads) > 1:
         return []
     slides = (

@@ -29,7 +29,7 @@ class Convolution:
     def of(step: Conv) -> Convolution:
         dtype, weights = step.input.dtype, step.weights.constant
         bias = step.bias.constant if step.bias else np.zeros(step.output.shape[3])
-        if weights is None or bias is None:
+        if weights is None or bias is None or step.widening:
             raise Declined("the weights or the bias are not constant")
         if not dtype.min <= step.input_zero_point <= dtype.max:
             raise Declined(f"the input's zero point is no {dtype}, so it cannot stand for the padding")

@@ -1,9 +1,12 @@
 """int4 weights as a device stores them: two to a byte."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from midge.dtypes import INT4, INT8, INT32, Array, DType
-from midge.ir import Expr, Pointer, setting, table
+from midge.ir import Builder, Expr, Pointer, select, setting, table
 from midge.kernels.kernel import KernelBuilder
 from midge.steps import Conv
 
@@ -19,25 +22,46 @@ def paired(low: Array, high: Array) -> Array:
     return np.asarray(16 * high.astype(np.int32) + low + 8).astype(np.int8)
 
 
-def in_order(values: Array) -> Array:
-    """Each value in a byte with the next, for `nibble` to read."""
-    flat = np.pad(values.ravel(), (0, values.size % 2))
-    return paired(flat[0::2], flat[1::2])
-
-
-def nibble(packed: Pointer, index: Expr) -> Expr:
-    byte = packed[index >> 1].to(INT32) ^ 8
-    return (byte << (4 - 4 * (index & 1)).to(INT32)).to(INT8) >> 4
-
-
 def stored_weights(k: KernelBuilder, step: Conv, values: Array, dtype: DType, factor: int) -> Pointer:
     """A layer's few weights, times a factor. Packed ones are written out to scratch as the kernel begins."""
     if not has_nibbles(step):
         return table("weights", values.astype(dtype.numpy) * factor)
-    packed = in_order(values)
+    packed = _in_order(values)
     source, result = table("weights", packed), k.scratch("unpacked", dtype, 2 * packed.size)
     with k.loop("i", setting("packed_bytes", packed.size)) as i:
-        byte = k.let("byte", source[i].to(INT32))
-        k.store(result + 2 * i, (((byte & 15) - 8) * factor).to(dtype))
-        k.store(result + (2 * i + 1), ((byte >> 4) * factor).to(dtype))
+        for half, value in enumerate(_halves(k, source[i])):
+            k.store(result + (2 * i + half), (value * factor).to(dtype))
     return result
+
+
+class PackedFilters:
+    """The weights for a kernel that reads each filter in order."""
+
+    def __init__(self, step: Conv) -> None:
+        self._bytes = table("weights", _in_order(np.asarray(step.weights.constant)))
+        self._depth, self._is_even = setting("filter_size", step.depth), step.group_inputs % 2 == 0
+
+    @contextmanager
+    def each(
+        self, b: Builder, channel: Expr, tap: Expr, depth: Expr | int
+    ) -> Iterator[list[tuple[Expr, Expr]]]:
+        """Loops over a tap's weights, and gives those of a turn with their indices."""
+        start = b.let("start", channel * self._depth + tap * depth)
+        if self._is_even:
+            pairs = b.point("pairs", self._bytes + (start >> 1))
+            with b.loop("pair", depth >> 1) as pair:
+                yield [(2 * pair + half, each.to(INT8)) for half, each in enumerate(_halves(b, pairs[pair]))]
+        else:
+            with b.loop("i", depth) as i:
+                low, high = _halves(b, self._bytes[start + i >> 1])
+                yield [(i, select((start + i & 1).equals(0), low, high).to(INT8))]
+
+
+def _in_order(values: Array) -> Array:
+    flat = np.pad(values.ravel(), (0, values.size % 2))
+    return paired(flat[0::2], flat[1::2])
+
+
+def _halves(b: Builder, byte: Expr) -> tuple[Expr, Expr]:
+    byte = b.let("byte", byte.to(INT32))
+    return (byte & 15) - 8, byte >> 4

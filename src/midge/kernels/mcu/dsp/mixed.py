@@ -41,7 +41,12 @@ def lean_mixed_convolution(step: Conv, target: Target) -> Kernel | None:
 
 
 def _layer(step: Conv) -> Convolution | None:
-    """The int8 kernels can requantize to int16 too, and their merged weights save an instruction."""
+    """The int8 kernels can requantize to int16 too, and their merged weights save an instruction.
+
+    But the one for three pixels stores its scales among its weights, which then cannot be shared.
+    """
+    if step.shares_weights and step.output.size >= 3 * step.output.shape[3]:
+        return mixed_layer(step, takes_int8=True)
     is_theirs = step.input.dtype is INT8 and isinstance(step.epilogue, Requantize) and not has_nibbles(step)
     return None if is_theirs else mixed_layer(step)
 

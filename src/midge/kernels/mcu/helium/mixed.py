@@ -31,12 +31,12 @@ _Step: TypeAlias = Callable[[str, str], list[str]]
 
 
 def mixed_convolution(step: Conv, target: Target) -> Kernel | None:
-    layer = mixed_layer(step)
+    layer = mixed_layer(step, takes_int8=step.shares_weights)
     return None if layer is None else mixed_kernel(_VectorGemm(layer, 3 if layer.pixels >= 3 else 1))
 
 
 def lean_mixed_convolution(step: Conv, target: Target) -> Kernel | None:
-    layer = mixed_layer(step)
+    layer = mixed_layer(step, takes_int8=step.shares_weights)
     return None if layer is None else mixed_kernel(_VectorGemm(layer, 1))
 
 

@@ -102,10 +102,18 @@ class ScalarEpilogue:
         if records is None:
             bias = read("bias", self._biases.astype(layer.step.accumulator.numpy))
             return lambda total: layer.step.epilogue(total.to(layer.step.accumulator) + bias, read)
-        bias, *constants = map(read, ("bias", "factor", "offset", "shift"), records.values.T)
+        biases, factors, offsets, shifts = records.values.T
+        bias, factor = read("bias", biases), read("factor", factors)
+        shift = read("shift", shifts.astype(np.int8)).to(INT32)
+        # The offset is the zero point and a half, shifted. Working it out saves a word for each channel.
+        halves = 2 * layer.requantization.formula.zero_point + 1
+        if (offsets == halves << shifts - 1).all() and np.ptp(shifts):
+            offset = b.let("offset", setting("halves", halves, INT32) << shift - 1)
+        else:
+            offset = read("offset", offsets)
 
         def finish(total: Expr) -> Expr:
-            output = records.output(total * 2 + bias, *constants)
+            output = records.output(total * 2 + bias, factor, offset, shift)
             return layer.requantization.formula.clamp(output) if _is_narrow(layer) else output.to(INT8)
 
         return finish

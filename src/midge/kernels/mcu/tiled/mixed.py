@@ -44,11 +44,11 @@ class Finisher(NamedTuple):
     bounds: Clamp | None = None  # to which it saturates, if it leaves a narrower clamp to be done
 
 
-def mixed_layer(step: Conv) -> Convolution | None:
-    """None for what other kernels take: floats, depthwise layers, and those that are int8 throughout."""
+def mixed_layer(step: Conv, takes_int8: bool = False) -> Convolution | None:
+    """None for what other kernels take: floats, depthwise layers, and as a rule what is int8 throughout."""
     if step.input.dtype not in (INT8, INT16) or step.is_depthwise:
         return None
-    if step.input.dtype is step.output.dtype is INT8 and not has_nibbles(step):
+    if step.input.dtype is step.output.dtype is INT8 and not has_nibbles(step) and not takes_int8:
         return None
     if step.weights_zero_point or step.weights.dtype is not INT8:
         raise Declined("it takes weights without a zero point")
