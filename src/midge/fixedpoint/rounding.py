@@ -21,6 +21,12 @@ def rounding_divide_by_pot(x: Expr, bits: Expr) -> Expr:
     return (x >> bits) + ((x & mask) > largest_to_round_down).to(x.dtype)
 
 
+@Primitive
+def shift_right_rounding(x: Expr, bits: Expr) -> Expr:
+    """An int32 over 2**bits, with ties rounded up."""
+    return ((x.to(INT64) + (1 << bits.to(INT64) >> 1)) >> bits.to(INT64)).to(INT32)
+
+
 def shift_left_saturating(x: Expr, bits: int) -> Expr:
     limit = INT32.max >> bits
     return select(x > limit, INT32.max, select(x < -limit, INT32.min, x << bits))

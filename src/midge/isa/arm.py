@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from midge.dtypes import INT8, INT16, INT32
+from midge.dtypes import INT8, INT16, INT32, UINT32
 from midge.fixedpoint.floats import widen_half
-from midge.ir import Expr, clamp, maximum, minimum, select
-from midge.ir.assembly import Extension, instruction
+from midge.ir import Expr, Primitive, clamp, const, maximum, minimum, select
+from midge.ir.assembly import Extension, Instruction, instruction
 
 _GNU_THUMB = "defined(__GNUC__) && defined(__ELF__) && defined(__thumb__) && defined(__ARMEL__)"
 _FLOAT_ABI = "-mfloat-abi=hard (or softfp)"
@@ -99,6 +99,44 @@ def larger_bytes(a: Expr, b: Expr) -> Expr:
 def smaller_bytes(a: Expr, b: Expr) -> Expr:
     """The smaller of each two int8."""
     return _each_byte(minimum, a, b)
+
+
+@instruction(DSP, "clz %0, %1")
+def zeros_above(word: Expr) -> Expr:
+    """The zero bits above the highest one bit of a uint32, by halving."""
+    zeros = const(0, UINT32)
+    for bits in (16, 8, 4, 2, 1):
+        skipped = select((word >> 32 - bits).equals(0), const(bits, UINT32), 0)
+        word, zeros = word << skipped, zeros + skipped
+    return zeros + word.equals(0).to(UINT32)
+
+
+def _saturation(name: str, template: str, low: int, high: int) -> Instruction:
+    def saturate(x: Expr) -> Expr:
+        return maximum(minimum(x, high), low)
+
+    saturate.__name__, saturate.__doc__ = f"saturate_to_{name}", f"Within {low} to {high}."
+    return Instruction(saturate, DSP, template, ("=r",))
+
+
+# By their bounds. Within a loop, gcc takes six instructions for one of these.
+SATURATIONS = {
+    (low, high): _saturation(name, f"{mnemonic} %0, #{bits}, %1", low, high)
+    for name, mnemonic, bits, low, high in (
+        ("int8", "ssat", 8, INT8.min, INT8.max),
+        ("int16", "ssat", 16, INT16.min, INT16.max),
+        ("uint15", "usat", 15, 0, INT16.max),
+    )
+}
+
+
+@Primitive
+def leading_zeros_by_words(x: Expr) -> Expr:
+    """The zero bits above the highest one bit."""
+    if x.dtype.bits <= 32:
+        return (zeros_above(x.to(UINT32)) - (32 - x.dtype.bits)).to(x.dtype)
+    upper = (x >> 32).to(UINT32)
+    return select(upper.equals(0), zeros_above(x.to(UINT32)) + 32, zeros_above(upper)).to(x.dtype)
 
 
 @instruction(FPU, "vcvtb.f32.f16 %0, %1", ("=t", "t"))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from midge.dtypes import DType
+from midge.dtypes import INT32, DType
 from midge.ir import Builder, Expr, Function, Memory, Pointer
 from midge.ir.confine import Extent, confine
 from midge.ir.expr import Load, walk
@@ -39,6 +39,10 @@ class KernelBuilder(Builder):
 
     def write(self, name: str, view: View) -> Pointer:
         return self._parameter(Memory(name, view.dtype, writable=True), view)
+
+    def words(self, name: str, view: View) -> Pointer:
+        """Writable, as int32. The kernel must name the view as its `word_aligned`."""
+        return self._parameter(Memory(name, INT32, writable=True), view)
 
     def scratch(self, name: str, dtype: DType, count: int) -> Pointer:
         """Memory for this call alone. It starts with arbitrary contents."""

@@ -12,6 +12,7 @@ from midge.ir import expr as e
 from midge.ir.assembly import Extension, Instruction
 from midge.ir.bounds import Bounds
 from midge.isa import Target
+from midge.isa.arm import SATURATIONS, leading_zeros_by_words
 
 # How tightly printed text binds. Shifts, comparisons and bitwise operators always get parentheses.
 _LOOSE, _SUM, _PRODUCT, _ATOM = range(4)
@@ -110,11 +111,7 @@ class ValuePrinter:
                 union = f"union {{ {members} }} bits = {{x}};"
                 return self._call(f"{node.dtype}_with_bits_of", node, "x", [union, "return bits.to;"])
             case e.LeadingZeros():
-                loop = [
-                    f"{type_name(node.dtype)} zeros = {node.dtype.bits};",
-                    "for (; x > 0; x >>= 1) zeros--;",
-                ]
-                return self._call("leading_zeros", node, "x", [*loop, "return zeros;"])
+                return self._apply(leading_zeros_by_words(node.args[0])), _ATOM
             case e.Apply():
                 return self._apply(node), _ATOM
             case e.Load():
@@ -123,6 +120,11 @@ class ValuePrinter:
 
     def _binary(self, node: e.Binary, a: e.Expr, b: e.Expr) -> tuple[str, int]:
         dtype, op = node.dtype, node.op
+        match op, a, b:
+            case "min", e.Binary(op="max", args=(x, e.Const() as low)), e.Const() if dtype is INT32:
+                saturate = SATURATIONS.get((low.value, b.value))
+                if saturate and self.helpers.target.has(saturate.extension) and a not in self._temporaries:
+                    return self._apply(saturate(x)), _ATOM
         if op in ("min", "max"):
             return self._call(op, node, "ab", [f"return b {'<' if op == 'min' else '>'} a ? b : a;"])
         symbol, binding = e.SYMBOLS[op], _BINDING.get(op, _LOOSE)
@@ -157,7 +159,8 @@ class ValuePrinter:
         function = self.helpers.use(name, node.dtype, types, lambda: body)
         return f"{function}({', '.join(map(self.text, node.args))})", _ATOM
 
-    def _apply(self, node: e.Apply) -> str:
+    def _apply(self, node: e.Expr) -> str:
+        assert isinstance(node, e.Apply)
         primitive = node.primitive
         replace = self.helpers.target.replacements.get(primitive)
         if replace and (replacement := replace(*node.args)) is not None:

@@ -18,7 +18,7 @@ from midge.fixedpoint.functions import (
     log_of_sum,
     reciprocal_of_one_plus,
 )
-from midge.fixedpoint.rounding import multiply_q31, rounding_divide_by_pot
+from midge.fixedpoint.rounding import multiply_q31, rounding_divide_by_pot, shift_right_rounding
 from midge.fixedpoint.scales import Multiplier
 from midge.ir import Expr, clamp, evaluate, leading_zeros, maximum, minimum, select, setting, table
 from midge.ops.common.definition import OpDef
@@ -105,9 +105,9 @@ def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
 
     def share(value: Expr, largest: Expr, total: Expr, inverse: Expr) -> Expr:
         shift = _top_bit(total) + (_SUM_BITS - dtype.bits)
-        product = multiply_q31(inverse, weight(value, largest))
         # Past 31, as with 512 equal logits, TFLM aborts. The share then rounds to nothing.
-        steps = select(shift > 31, 0, rounding_divide_by_pot(product, minimum(shift, 31)))
+        product = multiply_q31(select(shift > 31, 0, inverse), weight(value, largest))
+        steps = rounding_divide_by_pot(product, clamp(shift, 1, 31))
         return minimum(steps + dtype.min, dtype.max).to(dtype)
 
     return _Recipe(term, invert, share)
@@ -169,8 +169,7 @@ def _from_int16(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
         return interpolate(reciprocal, clamp(centred, INT16.min, INT16.max))
 
     def share(value: Expr, largest: Expr, total: Expr, inverse: Expr) -> Expr:
-        shift = _top_bit(total).to(INT64)
-        steps = ((weight(value, largest) * inverse).to(INT64) + (1 << (shift - 1))) >> shift
+        steps = shift_right_rounding(weight(value, largest) * inverse, _top_bit(total))
         return clamp(steps, 0, INT16.max).to(INT16)
 
     return _Recipe(lambda value, largest: weight(value, largest).to(sum_type), invert, share)

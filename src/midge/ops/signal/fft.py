@@ -7,6 +7,7 @@ tangles its input. Every pass works in place in the output, so there is no scrat
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class ComplexFft:
     def __init__(self, points: int, rows: int, dtype: DType, direction: int) -> None:
         radices = fourier.radices(points)
         assert radices
+        self._direction = direction
         self.points, self._radices, self._rows = points, radices, setting("rows", rows)
         self.places = fourier.places(radices)  # where each point must lie before the passes
         self._circle = fourier.unit_circle(
@@ -83,7 +85,8 @@ class ComplexFft:
             with self.rows(b, (data, view.shape[-1])) as (row,):
                 (along_spans if lanes <= done else across_groups)(b, row, twiddles, lanes)
 
-        return self.in_place(f"fft_radix{radix}", body, view, twiddles)
+        facts = {"radix": radix, "span": done, "groups": count, "direction": self._direction}
+        return replace(self.in_place(f"fft_radix{radix}", body, view, twiddles), facts=facts)
 
     def in_place(self, name: str, body: Callable[..., None], data: View, twiddles: View) -> Routine:
         lanes = max(self.points // 4, 1) if self.points.bit_count() == 1 else 1
@@ -111,21 +114,26 @@ class RealFft(ComplexFft):
                 if source.shape[-1] % 2:
                     b.store(bins + 2 * places[given >> 1].to(INDEX), signal[given - 1])
 
-        def untangle(b: Builder, data: Pointer, twiddles: Pointer, lanes: int = 1) -> None:
+        def ends(b: Builder, data: Pointer) -> None:
             with self.rows(b, (data, self.length + 2)) as (bins,):
                 first = Complex.load(b, "first", bins, 0).shrunk(2).named(b, "first")
                 Complex(first.re + first.im, const(0, source.dtype)).store(b, bins, 0)
                 b.store(bins + 2 * points, first.re - first.im)
-                with b.loop("k", (points >> 1) + 1, 1, lanes) as k:
-                    mirror = points - k - (lanes - 1)
-                    low, high = (
-                        Complex.load(b, "x", bins, k, lanes),
-                        Complex.load(b, "y", bins, mirror, lanes),
-                    )
-                    turn = Complex.load(b, "turn", twiddles, k - 1, lanes)
-                    low, high = fourier.untangled(b, low, high.reversed(), turn)
-                    low.store(b, bins, k)
-                    high.reversed().store(b, bins, mirror)
+
+        def untangle(b: Builder, data: Pointer, twiddles: Pointer, lanes: int = 1) -> None:
+            with (
+                self.rows(b, (data, self.length + 2)) as (bins,),
+                b.loop("k", (points >> 1) + 1, 1, lanes) as k,
+            ):
+                mirror = points - k - (lanes - 1)
+                low, high = (
+                    Complex.load(b, "x", bins, k, lanes),
+                    Complex.load(b, "y", bins, mirror, lanes),
+                )
+                turn = Complex.load(b, "turn", twiddles, k - 1, lanes)
+                low, high = fourier.untangled(b, low, high.reversed(), turn)
+                low.store(b, bins, k)
+                high.reversed().store(b, bins, mirror)
 
         return [
             fill(output, 0),
@@ -133,6 +141,7 @@ class RealFft(ComplexFft):
                 "rfft_scatter", scatter, {"input": source, "places": self._places}, {}, {"output": output}
             ),
             *self.passes(output),
+            Routine("rfft_ends", ends, {}, {}, {"data": output}),
             self.in_place("rfft_untangle", untangle, output, self._mirror_twiddles),
         ]
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from midge.dtypes import INDEX, INT16, INT32, UINT32, UINT64
+from midge.dtypes import INDEX, INT16, INT32, UINT16, UINT32, UINT64
 from midge.errors import ModelError
 from midge.ir import Builder, Expr, Pointer, const, leading_zeros, maximum, minimum, select, setting, table
 from midge.ops.common.flex_options import FlexOptions
@@ -48,6 +48,9 @@ def filter_bank(node: Node) -> Block:
         if np.any((widths > 0) & ((firsts < 0) | (firsts + widths > indexed.view.size))):
             raise ModelError(f"has a band that reaches outside its {indexed}. The file is damaged.")
     output = node.output((channels,), [UINT64])
+    # Weights that are known not to be negative make for products of 32 bits by 32, not 64 by 64.
+    known = [tables[role].view.constant for role in roles[:2]]
+    dtype = UINT16 if all(each is not None and (each >= 0).all() for each in known) else INT16
 
     def body(b: Builder, output: Pointer, input: Pointer, **bands: Pointer) -> None:
         total, carried = b.mutable("total", const(0, UINT64)), b.mutable("carried", const(0, UINT64))
@@ -58,8 +61,8 @@ def filter_bank(node: Node) -> Block:
             b.assign(carried, const(0, UINT64))
             with b.loop("i", b.let("width", bands["widths"][band].to(INDEX))) as i:
                 power = b.let("power", input[first_bin + i].to(UINT64))
-                b.assign(total, total + power * bands["weights"][first_weight + i].to(UINT64))
-                b.assign(carried, carried + power * bands["unweights"][first_weight + i].to(UINT64))
+                b.assign(total, total + power * bands["weights"][first_weight + i].to(dtype).to(UINT64))
+                b.assign(carried, carried + power * bands["unweights"][first_weight + i].to(dtype).to(UINT64))
             with b.when(band > 0):
                 b.store(output + (band - 1), total)
 
@@ -74,17 +77,11 @@ def square_root(node: Node) -> Block:
 
     def body(b: Builder, output: Pointer, input: Pointer, shift: Pointer) -> None:
         with b.loop("i", setting("count", x.view.size)) as i:
-            rest, root = b.mutable("rest", input[i]), b.mutable("root", const(0, UINT64))
-            bit = b.mutable("bit", 1 << (63 - leading_zeros(rest | 1) & 62))
-            with b.repeat_while(bit.differs(0)):
-                trial = b.let("trial", root + bit)
-                fits = b.let("fits", rest >= trial)
-                b.assign(rest, select(fits, rest - trial, rest))
-                b.assign(root, select(fits, (root >> 1) + bit, root >> 1))
-                b.assign(bit, bit >> 2)
-            largest = select((input[i] >> 32).equals(0), const(0xFFFF, UINT64), UINT32.max)
-            rounded = minimum(root + (rest > root).to(UINT64), largest)
-            b.store(output + i, rounded.to(UINT32) >> shift[0].to(UINT32))
+            square = b.let("square", input[i])
+            root = b.let("root", _floor_of_root(b, square))
+            largest = select((square >> 32).equals(0), const(0xFFFF, UINT32), UINT32.max)
+            rounds_up = (square - _product(root, root) > root.to(UINT64)) & (root < largest)
+            b.store(output + i, root + rounds_up.to(UINT32) >> shift[0].to(UINT32))
 
     status = View.new("status", INT32, ())
     roots = Routine("square_root", body, {"input": x.view, "shift": shift.view}, {"output": output.view})
@@ -93,6 +90,25 @@ def square_root(node: Node) -> Block:
         Switch(status, {0: []}, [Fail("was given a shift outside 0 to 31.")]),
         roots,
     ]
+
+
+def _floor_of_root(b: Builder, square: Expr) -> Expr:
+    """Of a uint64, in four divisions of 32 bits.
+
+    Newton's method finds the root of the upper word, and one step of long division the next 16 bits.
+    Each comes out right or one too large.
+    """
+    zeros = b.let("zeros", leading_zeros(square | 1) & 62)
+    shifted = b.let("shifted", (square | 1) << zeros)
+    upper = b.let("upper", (shifted >> 32).to(UINT32))
+    first = b.let("first", (upper >> 17) + 0x8000)
+    for _ in range(3):
+        first = b.let("first", first + upper / first >> 1)
+    first = b.let("first", minimum(first, 0xFFFF))
+    first = b.let("first", first - (first * first > upper).to(UINT32))
+    second = ((upper - first * first << 15) + (shifted.to(UINT32) >> 17)) / first
+    root = b.let("guess", (first << 16) + minimum(second, 0xFFFF) >> (zeros.to(UINT32) >> 1))
+    return root - (_product(root, root) > square).to(UINT32)
 
 
 def spectral_subtraction(node: Node) -> Block:

@@ -9,6 +9,7 @@ from midge.kernels.mcu.dsp.elementwise import copy, quantize
 from midge.kernels.mcu.dsp.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.dsp.mixed_depthwise import mixed_depthwise
 from midge.kernels.mcu.dsp.reduce import LANES
+from midge.kernels.mcu.dsp.signal import fft_pass, headroom, rfft_scatter, rfft_untangle
 
 DSP_KERNELS = KernelFamily(
     "dsp",
@@ -18,6 +19,7 @@ DSP_KERNELS = KernelFamily(
         steps.Map: [copy, quantize],
         steps.Pool: [LANES.pool],
         steps.Reduce: [LANES.reduce],
+        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle, headroom],
     },
     lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},
     writes_in_order=True,

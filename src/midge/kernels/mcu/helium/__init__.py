@@ -8,6 +8,8 @@ from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
 from midge.kernels.mcu.helium.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.helium.mixed_depthwise import mixed_depthwise
 from midge.kernels.mcu.helium.reduce import LANES, scan
+from midge.kernels.mcu.helium.signal import fft_pass, rfft_scatter, rfft_untangle
+from midge.kernels.mcu.helium.terms import reduce_terms
 
 HELIUM_KERNELS = KernelFamily(
     "helium",
@@ -16,7 +18,8 @@ HELIUM_KERNELS = KernelFamily(
         steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, convolution],
         steps.Map: [quantize, elementwise, lookup],
         steps.Pool: [LANES.pool],
-        steps.Reduce: [LANES.reduce],
+        steps.Reduce: [LANES.reduce, reduce_terms],
+        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle],
         steps.Scan: [scan],
     },
     lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},

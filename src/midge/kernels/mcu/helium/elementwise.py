@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from midge.dtypes import FLOAT32, INDEX, INT32, UINT8
-from midge.fixedpoint.formulas import ScaledSum
+from midge.dtypes import FLOAT32, INDEX, INT8, INT32, UINT8
+from midge.fixedpoint.formulas import Lookup, ScaledSum
 from midge.ir import Builder, Memory, Pointer, setting, table, variable
 from midge.ir.assembly import Assembly
 from midge.ir.statements import Subroutine
@@ -13,20 +13,33 @@ from midge.isa import Target
 from midge.isa.arm import HELIUM, HELIUM_FLOATS, load_constant
 from midge.kernels.common.loops import Axis, merged_axes, nest, operands
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
-from midge.kernels.mcu.helium.formulas import vector_loop
+from midge.kernels.mcu.helium.formulas import VectorLoop
 from midge.kernels.mcu.tiled.elementwise import affine_formula, results_of, takes_thresholds, thresholds
 from midge.steps import Map, identity
 
-_SHORTEST_RUN = 16
+_SHORTEST_RUN, _FEWEST_LANES = 16, 8
+_LONGEST_FOR_BYTES = 12  # instructions. A longer formula of one byte is worth the flash of a table
 
 
 def elementwise(step: Map, target: Target) -> Kernel | None:
-    if step.formula is identity or not step.inputs or not _runs(step):
+    *outer, run = merged_axes(step.output.shape, [step.output, *step.inputs]) or [Axis(1, (1,))]
+    if run.extent < _FEWEST_LANES or run.strides[0] != 1 or step.output.dtype.is_float:
         return None
-    formula = step.formula
+    formula, strides = step.formula, run.strides[1:]
+    if formula is identity and step.output.dtype is INT8 and strides == (1,) and run.extent >= _SHORTEST_RUN:
+        return None  # whole words are copied as quickly
     with suppress(Declined):
         formula = affine_formula(formula) if isinstance(formula, ScaledSum) else formula
-    return _over_runs("elementwise", step, vector_loop(formula, [view.dtype for view in step.inputs]))
+    loop = VectorLoop(
+        formula, [(view.dtype, stride) for view, stride in zip(step.inputs, strides, strict=True)]
+    )
+    if (loop.length > _LONGEST_FOR_BYTES or isinstance(formula, Lookup)) and lookup(step, target):
+        return None
+    k = KernelBuilder("elementwise")
+    pointers, apply = operands(k, step.output, step.inputs), loop.prepare(k)
+    with nest(k, outer, pointers) as (output, *inputs):
+        apply(output, inputs, setting("count", run.extent))
+    return k.finish()
 
 
 def lookup(step: Map, target: Target) -> Kernel | None:

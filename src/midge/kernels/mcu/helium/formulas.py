@@ -1,146 +1,191 @@
-"""Compiles an integer formula to a loop over four 32-bit lanes.
+"""Compiles an integer formula to a loop over four 32-bit lanes, which stores its results or combines them.
 
-Registers:  r0 output, r1 r2 inputs, then the count; r4-r11 constants
-            q0 upwards values, q7 downwards constants
+Registers:  from r0 the output, the inputs and tables, and the numbers; then the first numbers themselves,
+            r12 any other number, r10 a total
+            q0 upwards values, q7 downwards numbers in every lane, and the offsets of gathers
 """
 
 import zlib
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from midge.dtypes import INDEX, INT8, INT16, INT32, UINT8, DType
-from midge.fixedpoint.rounding import multiply_by_quantized_multiplier
-from midge.ir import Builder, Expr, Memory, Pointer, variable
-from midge.ir import expr as e
+from midge.dtypes import INDEX, INT32, DType
+from midge.ir import Builder, Expr, Memory, Pointer, const, variable
 from midge.ir.assembly import Assembly
-from midge.ir.statements import Subroutine
+from midge.ir.expr import walk
+from midge.ir.statements import For, Let, Subroutine
 from midge.isa.arm import HELIUM, load_constant
-from midge.kernels.kernel import Declined
-from midge.steps import Formula
+from midge.kernels.kernel import Declined, KernelBuilder
+from midge.kernels.mcu.helium.lanes import LOADS, Lanes, Value
+from midge.steps import Combine, Formula
 
-_LOADS = {INT8: "vldrb.s32", UINT8: "vldrb.u32", INT16: "vldrh.s32", INT32: "vldrw.32"}
 _STORES = {1: "vstrb.32", 2: "vstrh.32", 4: "vstrw.32"}
-_TAKES_SCALAR = {"add": "vadd.i32", "sub": "vsub.i32", "mul": "vmul.i32"}
-_TAKES_VECTOR = {"min": "vmin.s32", "max": "vmax.s32", "and": "vand", "or": "vorr", "xor": "veor"}
-_SHIFTS = {"shl": "vshl.i32", "shr": "vshr.s32"}
+_COMBINATIONS = {Combine.SUM: "vaddva.s32", Combine.MAX: "vmaxv.s32", Combine.MIN: "vminv.s32"}
+_MOST_POINTERS = 7  # a load that widens needs its pointer in r0 to r7
 
 
-def vector_loop(formula: Formula, types: Sequence[DType]) -> Subroutine:
-    """A subroutine that applies a formula. It takes the output, the inputs, and a count above 0."""
-    inputs = [variable("x", dtype) for dtype in types]
-    result = formula(*inputs)
-    if len(types) > 2 or not {*types, result.dtype} <= set(_LOADS):
-        raise Declined("it takes one or two inputs, and integers of up to 32 bits")
-    assembly = Assembly(HELIUM, _Compilation(inputs, result).lines, stack_bytes=100)
-    memories = [Memory("output", result.dtype, True), *(Memory(f"input{i}", t) for i, t in enumerate(types))]
-    (output, *sources), count, b = map(Pointer.at, memories), variable("count", INDEX), Builder()
-    with b.loop("i", count) as i:
-        b.store(output + i, formula(*(b.let("value", source[i]) for source in sources)))
-    name = f"formula_{zlib.crc32(repr([assembly.lines, result.dtype]).encode()):08x}"
-    return Subroutine(name, "Four elements at a time.", [*memories, count], b.body, assembly)
+class VectorLoop:
+    """Each input has a type and a stride, which is 0 for one that is the same throughout."""
 
+    def __init__(
+        self, formula: Formula, inputs: Sequence[tuple[DType, int]], combine: Combine | None = None
+    ) -> None:
+        self._inputs = [variable("x", dtype) for dtype, _ in inputs]
+        result = formula(*self._inputs)
+        self._varying = {
+            x: (Memory(f"input{index}", dtype), stride)
+            for index, (x, (dtype, stride)) in enumerate(zip(self._inputs, inputs, strict=True))
+            if stride
+        }
+        if not {result.dtype, *(x.dtype for x in self._varying)} <= set(LOADS):
+            raise Declined("it takes integers of up to 32 bits")
+        if combine and (combine not in _COMBINATIONS or not result.dtype.is_signed):
+            raise Declined("it takes sums, maxima and minima of signed integers")
+        self._lanes, self._combine = Lanes(self._varying), combine
+        self._result = self._lanes.result(result, narrows=not combine)
+        self._output = Memory("output", INT32 if combine else result.dtype, writable=True)
+        self._loaded = list(dict.fromkeys(each.memory for each in self._lanes.operations if each.memory))
+        if len(self._loaded) >= _MOST_POINTERS:
+            raise Declined("its formula has too many inputs and tables")
+        self.length = len(self._lanes.operations)
+        self._subroutine = self._compiled()
 
-class _Compilation:
-    def __init__(self, inputs: Sequence[Expr], result: Expr) -> None:
-        stored = result.args[0] if isinstance(result, e.Convert) else result  # a store narrows
-        self._inputs = list(inputs)
-        self._uses = Counter(arg for node in e.walk([stored]) for arg in node.args)
-        self._registers: dict[Expr, str] = {}
-        self._free = [f"q{number}" for number in range(8)]
-        self._ever_used: set[str] = set()
-        self._scalars: dict[int, str] = {}
-        self._vectors: dict[int, str] = {}
-        self._before: list[str] = []
-        self._loop: list[str] = []
-        size, value = result.dtype.size, self._value(stored)
-        self.lines = [
-            *("push {r4-r11, lr}", "vpush {d8-d15}"),
-            *self._before,
-            *(f"dlstp.32 lr, r{len(inputs) + 1}", "1:"),
-            *self._loop,
-            *(f"{_STORES[size]} {value}, [r0], #{4 * size}", "letp lr, 1b"),
-            *("vpop {d8-d15}", "pop {r4-r11, pc}"),
-        ]
+    def prepare(self, k: KernelBuilder) -> Callable[[Pointer, Sequence[Pointer], Expr], None]:
+        """Gives what applies it to an output, the inputs and a count above 0. A total is one int32."""
+        numbers = self._lanes.numbers
+        array = k.array("numbers", INT32, len(numbers)) if numbers else None
+        later = {
+            index for index, node in enumerate(numbers) if not set(self._inputs).isdisjoint(walk([node]))
+        }
 
-    def _value(self, node: Expr) -> str:
-        if node not in self._registers:
-            self._registers[node] = self._compute(node)
-        return self._registers[node]
+        def store_numbers(indices: set[int]) -> None:
+            for index in sorted(indices):
+                assert array
+                k.store(array + index, numbers[index])
 
-    def _compute(self, node: Expr) -> str:
-        if node in self._inputs:
-            address = f"[r{self._inputs.index(node) + 1}], #{4 * node.dtype.size}"
-            return self._emit(_LOADS[node.dtype], [], address)
-        match node:
-            case e.Const() | e.Setting() if node.dtype in _LOADS:
-                return self._vector(int(node.value))
-            case e.Convert(dtype=dtype, args=(x,)) if dtype is INT32:
-                return self._emit("vmov", [x])
-            case e.Binary(args=(a, b)) if node.dtype is INT32 or node.op in ("min", "max"):
-                return self._binary(node.op, a, b)
-            case e.Apply(args=(x, e.Setting() as mantissa, e.Setting() as shift)) if (
-                node.primitive is multiply_by_quantized_multiplier
-            ):
-                return self._rescale(x, int(mantissa.value), int(shift.value))
-        raise Declined("its formula has a step with no vector instruction")
+        def apply(output: Pointer, inputs: Sequence[Pointer], count: Expr) -> None:
+            sources = {}
+            for x, pointer in zip(self._inputs, inputs, strict=True):
+                if x in self._varying:
+                    sources[self._varying[x][0]] = pointer
+                else:
+                    k.add(Let(x, pointer[0]))
+            store_numbers(later)
+            loaded = (sources.get(memory) or Pointer.at(memory) for memory in self._loaded)
+            k.call(self._subroutine, output, *loaded, *filter(None, [array]), count)
 
-    def _binary(self, op: str, a: Expr, b: Expr) -> str:
-        if isinstance(a, e.Const | e.Setting) and op in ("add", "mul"):
-            a, b = b, a
-        number = int(b.value) if isinstance(b, e.Const | e.Setting) else None
-        if op in _SHIFTS and number is not None:
-            return self._emit(_SHIFTS[op], [a], f"#{number}") if number else self._emit("vmov", [a])
-        if op in _TAKES_SCALAR and number is not None:
-            return self._emit(_TAKES_SCALAR[op], [a], self._scalar(number))
-        if op in _TAKES_SCALAR or op in _TAKES_VECTOR:
-            return self._emit((_TAKES_SCALAR | _TAKES_VECTOR)[op], [a, b])
-        raise Declined(f"it has no vector {op}")
+        store_numbers(set(range(len(numbers))) - later)
+        return apply
 
-    def _rescale(self, x: Expr, mantissa: int, shift: int) -> str:
-        if mantissa < 0:
-            raise Declined("a scale is negative")
-        q = self._emit("vshl.i32", [x], f"#{shift}") if shift > 0 else self._emit("vmov", [x])
-        self._loop.append(f"vqrdmulh.s32 {q}, {q}, {self._scalar(mantissa)}")
-        if shift < 0:
-            sign = self._take()
-            self._loop += [
-                f"vshr.s32 {sign}, {q}, #31",
-                f"vadd.i32 {q}, {q}, {sign}",
-                f"vrshr.s32 {q}, {q}, #{-shift}",
-            ]
-            self._free.insert(0, sign)
-        return q
+    def _compiled(self) -> Subroutine:
+        lanes, count, b = self._lanes, variable("count", INDEX), Builder()
+        output, meaning = Pointer.at(self._output), self._result.meaning
+        total = b.mutable("total", self._combine.start(INT32)) if self._combine else None
+        with b.nested() as body:
+            if self._combine and total is not None:
+                b.assign(total, self._combine(total, meaning))
+            else:
+                b.store(output + lanes.counter, meaning.to(self._output.dtype))
+        b.add(For(lanes.counter, const(0, INDEX), count, 1, body))
+        if total is not None:
+            b.store(output, total)
+        memories = [self._output, *self._loaded, *[lanes.numbers_memory] * bool(lanes.numbers)]
+        assembly = self._assembly(memories)
+        name = f"formula_{zlib.crc32(repr([assembly.lines, [each.dtype for each in memories]]).encode()):08x}"
+        return Subroutine(name, "Four elements at a time.", [*memories, count], b.body, assembly)
 
-    def _emit(self, mnemonic: str, args: Sequence[Expr], *more: str) -> str:
-        """The result takes the register of an argument that is not needed again, if there is one."""
-        sources = [self._value(arg) for arg in args]
-        for arg, source in zip(args, sources, strict=True):
-            self._uses[arg] -= 1
-            if not self._uses[arg] and source not in self._vectors.values():
-                self._free.insert(0, source)
-        result = self._take()
-        if (mnemonic, [result]) != ("vmov", sources):
-            self._loop.append(f"{mnemonic} {', '.join([result, *sources, *more])}")
-        return result
-
-    def _take(self) -> str:
-        if not self._free:
+    def _assembly(self, memories: Sequence[Memory]) -> Assembly:
+        """As many numbers as can stay in vector registers do."""
+        for kept in reversed(range(8)):
+            registers = _Registers(self._lanes, memories, kept, last_core=9 if self._combine else 11)
+            if loop := registers.loop(self._result, self._last_line()):
+                break
+        else:
             raise Declined("its formula needs too many registers")
-        self._ever_used.add(self._free[0])
-        return self._free.pop(0)
+        saves_vectors = any(
+            f"q{number}" in line for line in registers.before + loop for number in range(4, 8)
+        )
+        saved = 36 + 64 * saves_vectors
+        # Each argument goes to the register of its number, but the count to lr.
+        arguments = [f"r{index}" for index in range(len(memories))] + ["lr"]
+        lines = ["push {r4-r11, lr}", *["vpush {d8-d15}"] * saves_vectors]
+        lines += [f"mov lr, r{len(memories)}"] * (len(memories) < 4)
+        lines += [
+            f"ldr {register}, [sp, #{saved + 4 * index}]" for index, register in enumerate(arguments[4:])
+        ]
+        lines += load_constant("r10", int(self._combine.start_value(INT32))) if self._combine else []
+        lines += [*registers.before, "dlstp.32 lr, lr", "1:", *loop, "letp lr, 1b"]
+        lines += ["str r10, [r0]"] * bool(self._combine) + ["vpop {d8-d15}"] * saves_vectors
+        return Assembly(HELIUM, [*lines, "pop {r4-r11, pc}"], stack_bytes=saved)
 
-    def _scalar(self, number: int) -> str:
-        if number not in self._scalars:
-            if len(self._scalars) == 8:
-                raise Declined("its formula has too many constants")
-            self._scalars[number] = f"r{4 + len(self._scalars)}"
-            self._before += load_constant(self._scalars[number], number)
-        return self._scalars[number]
+    def _last_line(self) -> str:
+        if self._combine:
+            return f"{_COMBINATIONS[self._combine]} r10, {{}}"
+        return f"{_STORES[self._output.dtype.size]} {{}}, [r0], #{4 * self._output.dtype.size}"
 
-    def _vector(self, number: int) -> str:
-        if number not in self._vectors:
-            if not self._free or self._free[-1] in self._ever_used:
-                raise Declined("its formula has too many constants")
-            self._vectors[number] = self._free.pop()
-            self._before += [*load_constant("r12", number), f"vdup.32 {self._vectors[number]}, r12"]
-        return self._vectors[number]
+
+class _Registers:
+    """Gives each value a register, with at most `kept` numbers in vector registers throughout."""
+
+    def __init__(self, lanes: Lanes, memories: Sequence[Memory], kept: int, last_core: int) -> None:
+        self._lanes, self._kept = lanes, kept
+        self._pointers = {memory: f"r{index}" for index, memory in enumerate(memories)}
+        cores = [f"r{number}" for number in range(len(memories), last_core + 1)]
+        operations = lanes.operations
+        scalars = dict.fromkeys(each.operands[-1] for each in operations if each.takes_scalar)
+        self._cores = dict(zip(scalars, cores, strict=False))
+        self._free = [f"q{number}" for number in range(8)]
+        self._vectors: dict[Value, str] = {}
+        self._lasting: set[Value] = set()
+        self.before = [self._load(register, value) for value, register in self._cores.items()]
+
+    def loop(self, result: Value, last_line: str) -> list[str] | None:
+        """None if the vector registers run out."""
+        operations, lines = self._lanes.operations, list[str]()
+        vectors = [each.operands[: len(each.operands) - each.takes_scalar] for each in operations] + [
+            (result,)
+        ]
+        numbers = dict.fromkeys(value for used in vectors for value in used if value.number is not None)
+        last_uses = {value: now for now, used in enumerate(vectors) for value in used}
+        try:
+            for value in [*self._lanes.strides, *list(numbers)[: self._kept]]:
+                self._keep(value)
+            for now, (each, used) in enumerate(zip(operations, vectors, strict=False)):
+                operands = [self._vector(value, lines) for value in used]
+                if each.takes_scalar:
+                    operands.append(self._core(each.operands[-1], lines))
+                # A gather must not load into the register of its offsets.
+                early = self._free.pop(0) if each.memory else None
+                for value in dict.fromkeys(used):
+                    if value not in self._lasting and (value.number is not None or last_uses[value] == now):
+                        self._free.insert(0, self._vectors.pop(value))
+                register = self._vectors[each.result] = early or self._free.pop(0)
+                at = self._pointers[each.memory] if each.memory else ""
+                lines += [line.format(register, *operands, at=at) for line in each.lines]
+            register = self._vector(result, lines)
+        except IndexError:
+            return None
+        return [*lines, last_line.format(register)]
+
+    def _keep(self, value: Value) -> None:
+        register = self._vectors[value] = self._free.pop()
+        self._lasting.add(value)
+        if stride := self._lanes.strides.get(value):
+            self.before += ["mov r12, #0", f"vidup.u32 {register}, r12, #1", self._load("r12", stride)]
+            self.before.append(f"vmul.i32 {register}, {register}, r12")
+        else:
+            self.before.append(f"vdup.32 {register}, {self._core(value, self.before)}")
+
+    def _vector(self, value: Value, lines: list[str]) -> str:
+        if value not in self._vectors:
+            self._vectors[value] = self._free.pop(0)
+            lines.append(f"vdup.32 {self._vectors[value]}, {self._core(value, lines)}")
+        return self._vectors[value]
+
+    def _core(self, value: Value, lines: list[str]) -> str:
+        if value not in self._cores:
+            lines.append(self._load("r12", value))
+        return self._cores.get(value, "r12")
+
+    def _load(self, register: str, value: Value) -> str:
+        assert value.number is not None
+        return f"ldr {register}, [{self._pointers[self._lanes.numbers_memory]}, #{4 * value.number}]"

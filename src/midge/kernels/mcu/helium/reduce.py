@@ -8,7 +8,7 @@ from midge.isa import Target
 from midge.isa.arm import HELIUM
 from midge.kernels.common.loops import operands
 from midge.kernels.kernel import Kernel, KernelBuilder
-from midge.kernels.mcu.helium.formulas import vector_loop
+from midge.kernels.mcu.helium.formulas import VectorLoop
 from midge.kernels.mcu.tiled.reduce import ByteReducer, Grid
 from midge.steps import Combine, Scan, identity
 
@@ -71,7 +71,7 @@ def scan(step: Scan, target: Target) -> Kernel | None:
 def _along_row(
     k: KernelBuilder, step: Scan, length: Expr, output: Pointer, source: Pointer, sums: Pointer
 ) -> None:
-    total = k.mutable("total", const(0, INT32))
+    total, finish = k.mutable("total", const(0, INT32)), VectorLoop(step.finish, [(INT32, 1)]).prepare(k)
     with k.loop("done", length, step=_CHUNK) as done:
         count = k.let("count", minimum(length - done, _CHUNK))
         at = k.let("at", length - done - count if step.reverse else done)
@@ -80,13 +80,14 @@ def _along_row(
             following = k.let("following", total + step.term(source[at + index]))
             k.store(sums + index, total if step.exclusive else following)
             k.assign(total, following)
-        k.call(vector_loop(step.finish, [INT32]), output + at, sums, count)
+        finish(output + at, [sums], count)
 
 
 def _down_columns(
     k: KernelBuilder, step: Scan, length: Expr, output: Pointer, source: Pointer, sums: Pointer
 ) -> None:
-    add = vector_loop(lambda total, x: total + step.term(x), [INT32, step.input.dtype])
+    add = VectorLoop(lambda total, x: total + step.term(x), [(INT32, 1), (step.input.dtype, 1)]).prepare(k)
+    finish = VectorLoop(step.finish, [(INT32, 1)]).prepare(k)
     columns = setting("inner", step.input.shape[2])
     with k.loop("first", columns, step=_CHUNK) as first:
         count = k.let("count", minimum(columns - first, _CHUNK))
@@ -96,6 +97,6 @@ def _down_columns(
             at = k.let("at", (length - 1 - i if step.reverse else i) * columns + first)
             for finishes in (step.exclusive, not step.exclusive):
                 if finishes:
-                    k.call(vector_loop(step.finish, [INT32]), output + at, sums, count)
+                    finish(output + at, [sums], count)
                 else:
-                    k.call(add, sums, sums, source + at, count)
+                    add(sums, [sums, source + at], count)
