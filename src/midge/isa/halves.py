@@ -81,6 +81,12 @@ def plus_dot_product(total: Expr, a: Expr, b: Expr) -> Expr:
     return total + low_half(a) * low_half(b) + high_half(a) * high_half(b)
 
 
+@instruction(DSP, "smlald %Q0, %R0, %2, %3", ("=r", "0"))
+def plus_long_dot_product(total: Expr, a: Expr, b: Expr) -> Expr:
+    """An int64 total, plus the products of the low halves and of the high halves."""
+    return total + (low_half(a) * low_half(b)).to(total.dtype) + (high_half(a) * high_half(b)).to(total.dtype)
+
+
 @instruction(DSP, "smlsd %0, %2, %3, %1")
 def plus_real_product(total: Expr, a: Expr, b: Expr) -> Expr:
     """The total, plus the real part of the complex a * b."""

@@ -23,8 +23,19 @@ MapLoops: TypeAlias = Callable[[Builder, Map, Sequence[Pointer], str], None]
 
 def map_loops(b: Builder, step: Map, pointers: Sequence[Pointer], counter: str = "i") -> None:
     axes = merged_axes(step.output.shape, [step.output, *step.inputs])
-    with nest(b, axes, pointers, counter) as (output, *inputs):
-        b.store(output, step.formula(*(b.let("value", pointer[0]) for pointer in inputs)))
+    last = axes[-1:] if step.output.size else []
+    with nest(b, axes[: len(axes) - len(last)], pointers, f"{counter}_outer") as rows:
+        # What is the same along a row is read once, so that compilers work out what follows from it once.
+        strides = last[0].strides[1:] if last else [0] * len(step.inputs)
+        same = [
+            None if stride else b.let("value", row[0]) for stride, row in zip(strides, rows[1:], strict=True)
+        ]
+        with nest(b, last, rows, counter) as (output, *inputs):
+            pairs = zip(same, inputs, strict=True)
+            b.store(
+                output,
+                step.formula(*(b.let("value", x[0]) if known is None else known for known, x in pairs)),
+            )
 
 
 def elementwise(step: Map, name: str = "elementwise") -> Kernel:

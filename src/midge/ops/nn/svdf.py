@@ -7,7 +7,7 @@ import numpy as np
 from midge import limits
 from midge.dtypes import FLOAT32, INT8, INT16, INT32
 from midge.errors import ModelError, UnsupportedError
-from midge.fixedpoint.formulas import Centre, Clamp, Requantize
+from midge.fixedpoint.formulas import Clamp, Product, Requantize
 from midge.graph import Op
 from midge.ir import Builder, Expr, Pointer, maximum, minimum, setting
 from midge.ops.common.definition import OpDef
@@ -51,13 +51,14 @@ def svdf(node: Node) -> Block:
     views = (newest, x.view.reshape(1, 1, batch, depth), features.view.reshape(filters, 1, 1, depth))
     if x.dtype is FLOAT32:
         project = Conv(*views, None, Window.pointwise(batch), FLOAT32, lambda total, per_channel: total)
-        zero_point, term, finish = 0, _product, _float_activation(node)
+        term: Formula = _product
+        zero_point, finish = 0, _float_activation(node)
     else:
         if bias:
             _note_bias(node, state, times, bias, output)
         to_state = Requantize(node.multiplier(_factor(node, x, features, state)), 0, Clamp.full(state.dtype))
         project = Conv(*views, None, Window.pointwise(batch), INT32, to_state, x.zero_point)
-        zero_point, term = state.zero_point, _centred_product(state)
+        zero_point, term = state.zero_point, Product((state.zero_point, 0), INT32)
         # TFLM ignores the activation here, and relies on the output's range.
         multiplier = node.multiplier(_factor(node, state, times, output))
         finish = Requantize(multiplier, output.zero_point, Clamp.full(INT8))
@@ -69,7 +70,7 @@ def svdf(node: Node) -> Block:
     terms = [*([bias.view.reshape(units)] if bias else []), *(sums.at(2, index) for index in range(rank))]
     return [
         project,
-        _remember(state.view, newest, zero_point),
+        *_remember(state.view, newest, zero_point),
         Reduce(sums, [state.view, times.view.reshape(units, rank, memory)], (3,), Combine.SUM, term),
         Map(output.view, terms, lambda *values: finish(reduce(Combine.SUM, values))),
     ]
@@ -83,11 +84,6 @@ def _factor(node: Node, x: Value, weights: Value, output: Value) -> float:
 
 def _product(value: Expr, weight: Expr) -> Expr:
     return value * weight
-
-
-def _centred_product(state: Value) -> Formula:
-    centre = Centre(state.zero_point, "state")
-    return lambda value, weight: centre(value) * weight.to(INT32)
 
 
 def _float_activation(node: Node) -> Formula:
@@ -118,13 +114,15 @@ def _note_quirks(node: Node, state: Value, output: Value) -> None:
         node.tflm("wrong", cause, "Make it an op of its own.")
 
 
-def _remember(state: View, newest: View, zero_point: int) -> Routine:
+def _remember(state: View, newest: View, zero_point: int) -> Block:
     """Move every filter's values back by one, and put its newest last. Adding the zero point can wrap."""
+
+    def move_back(b: Builder, state: Pointer) -> None:
+        with b.loop("i", setting("moved", count * length - 1)) as i:
+            b.store(state + i, state[i + 1])
 
     def body(b: Builder, state: Pointer, newest: Pointer) -> None:
         filters, memory = setting("filters", count), setting("memory", length)
-        with b.loop("i", filters * memory - 1) as i:
-            b.store(state + i, state[i + 1])
         with b.loop("filter", filters) as index:
             value = newest[index]
             if zero_point:
@@ -132,7 +130,10 @@ def _remember(state: View, newest: View, zero_point: int) -> Routine:
             b.store(state + ((index + 1) * memory - 1), value)
 
     count, length = newest.size, state.shape[-1]
-    return Routine("remember", body, {"newest": newest}, {}, {"state": state}, folds=False)
+    return [
+        Routine("move_back", move_back, {}, {}, {"state": state}, folds=False),
+        Routine("remember", body, {"newest": newest}, {}, {"state": state}, folds=False),
+    ]
 
 
 def _tflm_scratch(op: Op) -> list[int]:

@@ -8,6 +8,7 @@ from midge.kernels.mcu.dsp.depthwise import depthwise
 from midge.kernels.mcu.dsp.elementwise import copy, quantize
 from midge.kernels.mcu.dsp.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.dsp.mixed_depthwise import mixed_depthwise
+from midge.kernels.mcu.dsp.products import MATRICES, dot_products, move_back
 from midge.kernels.mcu.dsp.reduce import LANES
 from midge.kernels.mcu.dsp.signal import fft_pass, headroom, rfft_scatter, rfft_untangle
 
@@ -18,8 +19,8 @@ DSP_KERNELS = KernelFamily(
         steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, dense, convolution],
         steps.Map: [copy, quantize],
         steps.Pool: [LANES.pool],
-        steps.Reduce: [LANES.reduce],
-        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle, headroom],
+        steps.Reduce: [LANES.reduce, MATRICES.matmul, dot_products],
+        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle, headroom, move_back],
     },
     lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},
     writes_in_order=True,

@@ -7,6 +7,7 @@ from midge.kernels.mcu.helium.depthwise import depthwise
 from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
 from midge.kernels.mcu.helium.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.helium.mixed_depthwise import mixed_depthwise
+from midge.kernels.mcu.helium.products import MATRICES, move_back
 from midge.kernels.mcu.helium.reduce import LANES, scan
 from midge.kernels.mcu.helium.signal import fft_pass, rfft_scatter, rfft_untangle
 from midge.kernels.mcu.helium.terms import reduce_terms
@@ -18,8 +19,8 @@ HELIUM_KERNELS = KernelFamily(
         steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, convolution],
         steps.Map: [quantize, elementwise, lookup],
         steps.Pool: [LANES.pool],
-        steps.Reduce: [LANES.reduce, reduce_terms],
-        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle],
+        steps.Reduce: [LANES.reduce, MATRICES.matmul, reduce_terms],
+        steps.Routine: [fft_pass, rfft_scatter, rfft_untangle, move_back],
         steps.Scan: [scan],
     },
     lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},

@@ -6,6 +6,7 @@ from midge.kernels.mcu.tiled.convolution import convolution
 from midge.kernels.mcu.tiled.dense import lean_convolution
 from midge.kernels.mcu.tiled.depthwise import depthwise
 from midge.kernels.mcu.tiled.elementwise import add, lookup, quantize
+from midge.kernels.mcu.tiled.matmul import MatrixMultiplier
 from midge.kernels.mcu.tiled.mixed_depthwise import mixed_depthwise
 from midge.kernels.mcu.tiled.mixed_microkernel import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.tiled.reduce import ByteReducer
@@ -17,7 +18,7 @@ TILED_KERNELS = KernelFamily(
         steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, convolution],
         steps.Map: [add, quantize, lookup],
         steps.Pool: [ByteReducer().pool],
-        steps.Reduce: [ByteReducer().reduce],
+        steps.Reduce: [ByteReducer().reduce, MatrixMultiplier().matmul],
     },
     lean={steps.Conv: [lean_mixed_convolution, lean_convolution]},
     writes_in_order=True,
