@@ -15,6 +15,7 @@ from tests.support.devices import every_device
 from tests.support.engines import prepared, run_on_host
 from tests.support.format_cases import FORMATS, format_case
 from tests.support.harness import Case
+from tests.support.op_cases import op_cases
 
 SEEDS = range(int(os.environ.get("MIDGE_DEVICE_SEEDS", 1)))
 CASES = [device_case(family, seed) for family in FAMILIES for seed in SEEDS]
@@ -60,7 +61,7 @@ def test_the_cases_reach_every_tuned_kernel(target):
     chosen = {
         select(step, device_target(target)).name
         for select in (select_kernel, select_lean)
-        for case in [*CASES, *map(format_case, FORMATS)]
+        for case in [*CASES, *map(format_case, FORMATS), *op_cases()]
         for step in prepared(case.model()).body
     }
     family = device_target(target).kernel_families[0]

@@ -10,7 +10,7 @@ import pytest
 from midge import InputError, Quantization
 from midge.export.emulation import BOARDS, Build, Emulator
 from midge.export.generate import generate
-from tests.support import layers, needs
+from tests.support import layers, needs, op_cases
 from tests.support.devices import need_tools
 from tests.support.engines import prepared, reference
 from tests.support.harness import Case, assert_same_runs
@@ -46,7 +46,11 @@ def _integer_layers(b, rng):
         layers.binary(b, rng, "ADD", feed(2, 23), feed(2, 23)),
         b.op("LOGISTIC", [feed(67)], quantization=Quantization(2**-8, -128)),
         b.op("CONCATENATION", [short, long], axis=1),
-        layers.softmax(b, feed(2, 5)),
+        layers.softmax(b, feed(2, 9)),
+        op_cases.rfft(b, (32,), 32),
+        op_cases.auto_scale(b, 9),
+        op_cases.matmul(b, rng, "int16", 2, 5, 3),
+        op_cases.svdf(b, rng, "int8", 5),
     ]
 
 

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
@@ -209,6 +211,15 @@ def test_equals_its_judge(case, engine):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_what_tflm_runs_has_no_findings(case):
     assert prepared(case.model()).findings == []
+
+
+def test_square_roots_are_right_around_squares_and_ties_of_every_size():
+    roots = every_magnitude(np.random.default_rng(0), 3000, "uint32").tolist()
+    squares = [max(n * n + offset, 0) for n in roots for offset in (-1, 0, n, n + 1, 2 * n)]
+    shape = (len(squares),)
+    case = signal("FilterBankSquareRoot", [(shape, "uint64"), ((), "int32")], [(shape, "uint32")])
+    wanted = [min(math.isqrt(4 * x) + 1 >> 1, 0xFFFF if x < 2**32 else 2**32 - 1) for x in squares]
+    assert midge.load(case.model()).run(np.array(squares, np.uint64), np.int32(0)).tolist() == wanted
 
 
 @pytest.mark.parametrize("dtype", TYPE_NUMBERS)
