@@ -103,6 +103,14 @@ def test_exported_weights_stay_compressed(form):
     assert weights * BITS / 8 < constant_bytes(form()) < weights / 2 < weights < constant_bytes(plain())
 
 
+@every_form
+def test_only_a_few_filters_are_decoded_at_a_time(form):
+    tuned, plain_loops = (
+        generate(prepared(form()), optimize=goal).compiled for goal in ("balanced", "flash")
+    )
+    assert tuned.layout.arena_bytes < 24 * 9 * 16 / 2 < plain_loops.layout.arena_bytes / 2
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

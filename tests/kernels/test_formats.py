@@ -8,13 +8,13 @@ from midge.export.generate import generate
 from tests.support import layers
 from tests.support.devices import CORES, DEVICES, every_device
 from tests.support.engines import host_c, prepared, reference, run_on_host
-from tests.support.format_cases import FORMATS, format_case
+from tests.support.format_cases import FORMATS, compressed_case, format_case
 from tests.support.harness import Case
 from tests.support.op_cases import op_cases
 
 SEEDS = range(int(os.environ.get("MIDGE_DEVICE_SEEDS", 1)))
 CASES = [format_case(name, seed) for name in FORMATS for seed in SEEDS]
-CASES += [case for seed in SEEDS for case in op_cases(seed)]
+CASES += [case for seed in SEEDS for case in (compressed_case(seed), *op_cases(seed))]
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from midge import Quantization
-from tests.support import layers
+from tests.support import compression, layers
 from tests.support.engines import reference
 from tests.support.harness import Case
 from tests.support.networks import ACTIVATIONS, CHANNELS, pick, random_window
@@ -81,6 +81,48 @@ def _odd_scales(b, rng, dtype, weights):
 
 LAYERS = [_convolution, _dense, _depthwise] * 4 + [_untuned, _extreme, _extreme, *[_odd_scales] * 3]
 FORMATS = {"int4": ("int8", "int4"), "16x8": ("int16", "int8"), "16x4": ("int16", "int4")}
+
+
+def _compressed(b, rng):
+    """A layer whose weights, and perhaps whose bias, a TFLM_DECODE looks up in tables."""
+    kind, bits, axis = (
+        pick(rng, ["CONV_2D", "FULLY_CONNECTED"]),
+        int(rng.integers(1, 8)),
+        pick(rng, [None, 0]),
+    )
+    dtype, channels = pick(rng, ["int8", "int8", "int16"]), pick(rng, [1, 5, 8, 35])
+    if kind == "CONV_2D":
+        x = _image(b, rng, pick(rng, [3, 8]), dtype)
+        shape, options = (channels, 2, 3, x.shape[3]), layers.window_options()
+    else:
+        x = layers.feed(b, rng, (1, pick(rng, [6, 32, 2500])), dtype)
+        shape, options = (channels, x.shape[1]), {}
+    tables = rng.integers(-128, 128, (1 if axis is None else channels, 2**bits))
+    weights = np.stack([rng.choice(tables[n % len(tables)], shape[1:]) for n in range(channels)]).astype(
+        np.int8
+    )
+    bias = rng.choice(rng.integers(-9999, 9999, 2), channels).astype("int32" if dtype == "int8" else "int64")
+    scales = np.full(len(tables), 0.01 / weights[0].size ** 0.5)
+
+    def decoded(values, quantization, bits, axis):
+        parts = compression.indexed(values, bits, axis if len(tables) > 1 else None)
+        result = b.tensor(values.shape, values.dtype, quantization)
+        b.add_op("CUSTOM:TFLM_DECODE", [np.frombuffer(part, np.uint8) for part in parts], [result])
+        return result
+
+    bias_scales = Quantization(scales * x.quantization.scales[0])
+    inputs = [x, decoded(weights, Quantization(scales), bits, axis)]
+    inputs.append(
+        pick(
+            rng,
+            [lambda: decoded(bias, bias_scales, 1, axis), lambda: b.constant(bias, bias.dtype, bias_scales)],
+        )()
+    )
+    return b.op(kind, inputs, quantization=x.quantization, **options)
+
+
+def compressed_case(seed=0):
+    return Case(f"compressed-{seed}", lambda b, rng: [_compressed(b, rng) for _ in range(7)], reference)
 
 
 def format_case(name, seed=0):

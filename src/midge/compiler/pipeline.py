@@ -17,6 +17,7 @@ from midge.kernels import Choice, select_kernel
 from midge.lower.tflm_arena import head_bytes
 from midge.passes import (
     Cascade,
+    decode_in_kernels,
     fold_padding,
     free_float_order,
     lengthen_runs,
@@ -62,7 +63,8 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
     if options.keep is not Keep.TENSORS:
         if target.has_scarce_memory:
             program = program if options.goal is Goal.SPEED else widen_in_kernels(program)
-            program = mark_shared_weights(restate_constant_channels(program))
+            program = program if options.goal is Goal.FLASH else decode_in_kernels(program)
+            program = restate_constant_channels(mark_shared_weights(program))
         else:
             program = lengthen_runs(widen_constants(program))
         program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)

@@ -8,13 +8,14 @@ from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
 from midge.passes.order import reorder
 from midge.passes.padding import fold_padding
-from midge.passes.stored_weights import mark_shared_weights, widen_in_kernels
+from midge.passes.stored_weights import decode_in_kernels, mark_shared_weights, widen_in_kernels
 from midge.passes.tables import tabulate_chains
 
 __all__ = [
     "Aliases",
     "Cascade",
     "Nesting",
+    "decode_in_kernels",
     "find_aliases",
     "fold_padding",
     "free_float_order",

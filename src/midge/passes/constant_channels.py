@@ -40,6 +40,8 @@ def _restated(step: Step) -> Step:
     largest, shift = np.abs(ends.astype(float)).max(axis=0), multiplier.shift.astype(float)
     wraps = (largest >= (2**31 if step.accumulator is INT32 else 2**47)) | (largest * 2**shift >= 2**30)
     is_constant = (ends[0] == ends[1]) | ~wraps & (least == most)
+    if step.shares_weights or step.has_palette:  # other weights would take more flash
+        is_constant = ends[0] == ends[1]
     if not is_constant.any():
         return step
     bias = np.where(is_constant, 8 * (least - formula.zero_point), bias).astype(bias.dtype)

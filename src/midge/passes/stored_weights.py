@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from midge.dtypes import INT4, INT8, Array
+from midge.dtypes import INT4, INT8, INT16, Array
 from midge.fixedpoint.floats import widen_half
+from midge.fixedpoint.formulas import Requantize
 from midge.ir import Expr, evaluate
 from midge.isa.arm import half_to_float
 from midge.steps import (
@@ -22,6 +23,7 @@ from midge.steps import (
     Map,
     Program,
     Reduce,
+    Routine,
     Step,
     Storage,
     View,
@@ -42,6 +44,52 @@ def mark_shared_weights(program: Program) -> Program:
     counts = Counter(contents.values())
     return program.replacing(
         {step: [replace(step, shares_weights=True)] for step, key in contents.items() if counts[key] > 1}
+    )
+
+
+def decode_in_kernels(program: Program) -> Program:
+    """An integer convolution or dense layer takes the place of the step that decodes its table of weights."""
+    readers, top_level = readers_of(program), set(program.body)
+    decoders = {
+        step.writes[0].buffer: (step, View.of(step.writes[0].buffer.name, step.known_output).buffer)
+        for step in program.body
+        if isinstance(step, Routine) and step.known_output is not None
+    }
+
+    def decoded(view: View) -> View:
+        return replace(view, buffer=decoders[view.buffer][1]) if view.buffer in decoders else view
+
+    changes: dict[Step, Block] = {}
+    for step in program.body:
+        if not isinstance(step, Conv) or not isinstance(step.epilogue, Requantize):
+            continue
+        # A bias is small, and no tuned kernel takes one that is not constant.
+        new = replace(step, bias=step.bias and decoded(step.bias))
+        decoder, _ = decoders.get(step.weights.buffer, (None, None))
+        if decoder and decoder.name == "decode_indexed" and _takes_palette(new):
+            new = replace(new, weights=decoded(step.weights), has_palette=True)
+        if new.weights.constant is not None and new.reads != step.reads:
+            changes[step] = [new]
+    for buffer, (decoder, _) in decoders.items():
+        users = readers[buffer]
+        if top_level.issuperset(users) and not any(
+            view.buffer is buffer for user in users if user for view in changes.get(user, [user])[0].reads
+        ):
+            changes[decoder] = []
+    return program.replacing(changes)
+
+
+def _takes_palette(step: Conv) -> bool:
+    """Whether the tuned kernel that reads one will take the layer."""
+    dtype = step.input.dtype
+    return (
+        dtype in (INT8, INT16)
+        and dtype.min <= step.input_zero_point <= dtype.max
+        and step.weights.dtype is INT8
+        and not step.weights_zero_point
+        and (step.bias is None or step.bias.constant is not None)
+        and step.groups == 1
+        and step.window.always_meets_input
     )
 
 

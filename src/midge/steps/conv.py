@@ -54,6 +54,7 @@ class Conv(Producer):
     input_zero_point: int = 0
     weights_zero_point: int = 0
     has_packed_weights: bool = False  # the file holds several in a byte, and so should a device
+    has_palette: bool = False  # the file holds indices into tables of few values, and so should a device
     shares_weights: bool = False  # with another step
     widening: Widening | None = None  # if the weights are stored narrower than they are used
 

@@ -26,6 +26,7 @@ class Routine(Computation):
     folds: bool = True  # false keeps it for run time even if its inputs are all constant
     max_lanes: int = 1  # a vector kernel may give `body` any power of two up to this one, as `lanes`
     passes: int = 1  # how often it may go over its largest view
+    known_output: Array | None = field(default=None, repr=False)  # if it decodes a constant
     facts: Mapping[str, int] = field(default_factory=dict)  # for tuned kernels, which know it by its name
 
     @property

@@ -72,7 +72,12 @@ def _routine(output: View, compressed: Compressed) -> Routine:
         for name, data in {"stream": compressed.stream, **tables}.items()
     }
     return Routine(
-        f"decode_{type(compressed).__name__.lower()}", body, inputs, {"output": output}, folds=False
+        f"decode_{type(compressed).__name__.lower()}",
+        body,
+        inputs,
+        {"output": output},
+        folds=False,
+        known_output=compressed.decoded,
     )
 
 

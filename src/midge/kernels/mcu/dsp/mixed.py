@@ -45,7 +45,7 @@ def _layer(step: Conv) -> Convolution | None:
 
     But the one for three pixels stores its scales among its weights, which then cannot be shared.
     """
-    if step.shares_weights and step.output.size >= 3 * step.output.shape[3]:
+    if step.has_palette or (step.shares_weights and step.output.size >= 3 * step.output.shape[3]):
         return mixed_layer(step, takes_int8=True)
     is_theirs = step.input.dtype is INT8 and isinstance(step.epilogue, Requantize) and not has_nibbles(step)
     return None if is_theirs else mixed_layer(step)

@@ -20,7 +20,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,7 +35,11 @@ from midge.kernels.common.nibbles import has_nibbles, paired
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.kernels.mcu.tiled.epilogue import ScalarEpilogue, apply_narrow_clamp
 from midge.kernels.mcu.tiled.im2col import CopyWindow, Tile, each_tile
+from midge.kernels.mcu.tiled.palette import TileDecoder
 from midge.steps import Conv
+
+# Given a tile's inputs, a span's first channel and their count, works out the span's sums.
+_SpanSums: TypeAlias = Callable[[Pointer, Expr, Expr], None]
 
 
 class Finisher(NamedTuple):
@@ -48,7 +52,9 @@ def mixed_layer(step: Conv, takes_int8: bool = False) -> Convolution | None:
     """None for what other kernels take: floats, depthwise layers, and as a rule what is int8 throughout."""
     if step.input.dtype not in (INT8, INT16) or step.is_depthwise:
         return None
-    if step.input.dtype is step.output.dtype is INT8 and not has_nibbles(step) and not takes_int8:
+    if step.input.dtype is step.output.dtype is INT8 and not (
+        has_nibbles(step) or step.has_palette or takes_int8
+    ):
         return None
     if step.weights_zero_point or step.weights.dtype is not INT8:
         raise Declined("it takes weights without a zero point")
@@ -199,11 +205,12 @@ class Gemm(ABC):
 
 
 def mixed_kernel(gemm: Gemm) -> Kernel:
-    layer, step, packed = gemm.layer, gemm.layer.step, gemm.packed_weights()
-    weights, (finish, bounds) = table("weights", packed), gemm.finisher()
-    channels = setting("output_channels", layer.outputs)
-    part_stride, part_weights = setting("part_stride", gemm.part_stride), setting("part_size", packed[0].size)
-    filter_bytes = setting("filter_bytes", gemm.part_depth * gemm.rows // gemm.width)
+    layer, step = gemm.layer, gemm.layer.step
+    finish, bounds = gemm.finisher()
+    channels, part_stride = (
+        setting("output_channels", layer.outputs),
+        setting("part_stride", gemm.part_stride),
+    )
 
     k = KernelBuilder("convolve_mixed")
     output, source = operands(k, step.output, [step.input])
@@ -211,6 +218,8 @@ def mixed_kernel(gemm: Gemm) -> Kernel:
     sums = (k.array if gemm.height == gemm.parts == 1 else k.scratch)(
         "sums", INT32, gemm.parts * gemm.part_sums
     )
+
+    multiply = (_decoding if step.has_palette else _straight_from_flash)(k, gemm, sums, part_stride)
 
     def tile_outputs(inputs: Pointer, tile: Tile) -> None:
         starts = [
@@ -223,10 +232,7 @@ def mixed_kernel(gemm: Gemm) -> Kernel:
                 gemm.add_inputs(k, inputs + part * part_stride, totals)
         with k.loop("first_channel", channels, step=gemm.span) as first:
             count = k.let("count", minimum(channels - first, gemm.span))
-            tiles = (count + (gemm.width - 1)) >> gemm.width.bit_length() - 1
-            with k.loop("part", gemm.parts) as part:
-                filters = weights + (part * part_weights + first * filter_bytes)
-                gemm.multiply(k, inputs + part * part_stride, filters, sums + part * gemm.part_sums, tiles)
+            multiply(inputs, first, count)
             finish(k, sums, [start + first for start in starts], first, count)
 
     if gemm.reads_in_place:
@@ -239,6 +245,41 @@ def mixed_kernel(gemm: Gemm) -> Kernel:
     if bounds:
         apply_narrow_clamp(k, layer, output, bounds)
     return replace(k.finish(), word_aligned=step.input if gemm.reads_in_place else None)
+
+
+def _straight_from_flash(k: KernelBuilder, gemm: Gemm, sums: Pointer, part_stride: Expr) -> _SpanSums:
+    packed = gemm.packed_weights()
+    weights, part_size = table("weights", packed), setting("part_size", packed[0].size)
+    filter_bytes = setting("filter_bytes", gemm.part_depth * gemm.rows // gemm.width)
+
+    def multiply(inputs: Pointer, first: Expr, count: Expr) -> None:
+        tiles = (count + (gemm.width - 1)) >> gemm.width.bit_length() - 1
+        with k.loop("part", gemm.parts) as part:
+            filters = weights + (part * part_size + first * filter_bytes)
+            gemm.multiply(k, inputs + part * part_stride, filters, sums + part * gemm.part_sums, tiles)
+
+    return multiply
+
+
+def _decoding(k: KernelBuilder, gemm: Gemm, sums: Pointer, part_stride: Expr) -> _SpanSums:
+    """Each tile of filters is decoded to scratch just before its use."""
+    layer = gemm.layer
+    filters = gemm.reordered(np.pad(layer.filters, [(0, 0), (0, gemm.depth - layer.depth)]))
+    (is_real,) = gemm.reordered(np.arange(gemm.depth)[None] < layer.depth)
+    decode = TileDecoder(filters, is_real, gemm.rows, gemm.lanes)
+    tile, part_size = (
+        k.scratch("filters", INT8, decode.tile_bytes),
+        setting("part_size", gemm.part_depth * gemm.rows),
+    )
+
+    def multiply(inputs: Pointer, first: Expr, count: Expr) -> None:
+        with k.loop("column", count, step=gemm.width) as column:
+            decode(k, tile, first + column)
+            with k.loop("part", gemm.parts) as part:
+                own = sums + (part * gemm.part_sums + column)
+                gemm.multiply(k, inputs + part * part_stride, tile + part * part_size, own, const(1, INDEX))
+
+    return multiply
 
 
 def _finish_in_c(gemm: Gemm) -> Finisher:
