@@ -104,10 +104,12 @@ class ScalarEpilogue:
             return lambda total: layer.step.epilogue(total.to(layer.step.accumulator) + bias, read)
         biases, factors, offsets, shifts = records.values.T
         bias, factor = read("bias", biases), read("factor", factors)
-        shift = read("shift", shifts.astype(np.int8)).to(INT32)
-        # The offset is the zero point and a half, shifted. Working it out saves a word for each channel.
+        # Where weights take little flash, these tables matter more. An offset is then worked out from its
+        # shift: it is the zero point and a half, shifted.
+        is_compact = layer.step.shares_weights or layer.step.has_packed_weights or layer.step.has_palette
+        shift = read("shift", shifts.astype(np.int8) if is_compact else shifts).to(INT32)
         halves = 2 * layer.requantization.formula.zero_point + 1
-        if (offsets == halves << shifts - 1).all() and np.ptp(shifts):
+        if is_compact and (offsets == halves << shifts - 1).all() and np.ptp(shifts):
             offset = b.let("offset", setting("halves", halves, INT32) << shift - 1)
         else:
             offset = read("offset", offsets)
