@@ -27,7 +27,7 @@ import numpy as np
 from midge.dtypes import INDEX, INT8, INT16, INT32, Array, DType
 from midge.fixedpoint.formulas import Clamp
 from midge.ir import Builder, Expr, Memory, Pointer, Var, const, minimum, select, setting, table, variable
-from midge.ir.assembly import Assembly
+from midge.ir.assembly import Assembly, settled
 from midge.ir.statements import Subroutine
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.loops import operands
@@ -167,7 +167,8 @@ class Gemm(ABC):
         sums = [b.mutable("total", const(0, INT32)) for _ in range(self.height)]
         with b.loop("i", depth) as i:
             for pixel, total in enumerate(sums):
-                b.assign(total, total + self.input_at(inputs, pixel, i))
+                # gcc 12 vectorizes interleaved sums wrongly if they wrap, as does what follows them.
+                b.assign(total, settled(total + self.input_at(inputs, pixel, i)))
         for pixel, total in enumerate(sums):
             b.store(totals + pixel, total)
 
