@@ -112,3 +112,15 @@ def test_narrow_weights_take_no_ram_unless_speed_is_asked_for():
     balanced, speed = (generate(program, optimize=goal).compiled for goal in ("balanced", "speed"))
     assert balanced.layout.arena_bytes < 2 * 288 * 4 + 100 and speed.layout.arena_bytes > 30 * 288 * 4
     assert Estimate(balanced).constant_bytes <= 1.05 * Estimate(speed).constant_bytes
+
+
+@pytest.mark.parametrize("level", ["-O2", "-O3"])
+def test_interleaved_sums_survive_the_vectorizer(level):
+    """gcc 12 got these wrong, where their counts were literals."""
+
+    def build(b, rng):
+        output = layers.quantization(rng, "int8", 0.03)
+        mean = b.op("MEAN", [layers.feed(b, rng, (1, 48, 4)), [1]], quantization=output)
+        return [mean, layers.conv(b, rng, layers.feed(b, rng, (1, 2, 3, 5)), 7, weights="int4")]
+
+    Case("sums", build).check(lambda model, runs: run_on_host(generate(prepared(model)), runs, flags=[level]))

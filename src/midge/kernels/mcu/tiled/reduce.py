@@ -11,6 +11,7 @@ import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32
 from midge.ir import Builder, Expr, Pointer, const, evaluate, minimum, setting
+from midge.ir.assembly import settled
 from midge.isa import Target
 from midge.kernels.common.loops import Axis, kept_and_reduced, nest, operands, reduction_axes
 from midge.kernels.common.window import each_pixel
@@ -44,7 +45,9 @@ def _combine_four(k: KernelBuilder, combine: Combine, grid: Grid, to: Pointer) -
     totals = [k.mutable("total", combine.start(dtype).to(INT32)) for _ in range(4)]
     with grid.each(k) as values:
         for lane, total in enumerate(totals):
-            k.assign(total, combine(total, values[lane].to(INT32)))
+            # gcc 12 vectorizes interleaved sums wrongly if they wrap, as does what follows them.
+            combined = combine(total, values[lane].to(INT32))
+            k.assign(total, settled(combined) if combine is Combine.SUM else combined)
     for lane, total in enumerate(totals):
         k.store(to + lane, total.to(dtype))
 
