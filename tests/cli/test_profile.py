@@ -107,6 +107,8 @@ def test_a_target_gives_instruction_counts_and_their_rate(core):
         ("--target xtensa --rate -1", "above 0"),
         ("--target xtensa --rate nan", "above 0"),
         ("--target xtensa --isa avx2", "cannot go with a target"),
+        ("--target cortex-m55 --wait-states 2", "Add --target cortex-m4"),
+        ("--target cortex-m4 --wait-states -1", "from 0 to 100"),
         ("--isa mmx", "'mmx'"),
         ("--input missing.npy", "missing.npy"),
     ],

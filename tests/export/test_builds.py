@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import midge
-from midge.export.emulation import BOARDS, Build, Emulator
+from midge.export.emulation import Build, Emulator
 from midge.export.generate import generate
 from tests.support import builds, needs
-from tests.support.devices import need_tools
+from tests.support.devices import CORES, VECTOR_CORE, need_tools
 from tests.support.engines import prepared, reference
 from tests.support.exports import DEMO_MODEL, call, run_firmware
 from tests.support.harness import assert_same_runs, sample_inputs
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.emulated
 
 @pytest.mark.parametrize(
     ("target", "build"),
-    [(target, build) for target in BOARDS for build in builds.covering_builds(target)],
+    [(target, build) for target in ("c99", *CORES) for build in builds.covering_builds(target)],
     ids=str,
 )
 def test_a_covering_sample_of_the_matrix(target, build):
@@ -28,7 +28,7 @@ def test_a_covering_sample_of_the_matrix(target, build):
         builds.check(name, target, build)
 
 
-@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc"])
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc", VECTOR_CORE])
 def test_the_matrix_reaches_every_tuned_kernel(target):
     exports = [builds.exported(name, target)[0] for name in builds.CASES]
     chosen = {choice.name for export in exports for choice in export.compiled.choices.values()}

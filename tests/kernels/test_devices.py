@@ -1,20 +1,22 @@
 import math
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 
 from midge import Quantization
+from midge.export.emulation import Build
 from midge.export.generate import generate
 from midge.kernels import select_kernel
 from midge.steps import Conv
 from midge.targets import device_target
-from tests.support import oracles
+from tests.support import builds, oracles
 from tests.support.device_cases import FAMILIES, device_case
-from tests.support.devices import every_device
-from tests.support.engines import prepared, run_on_host
+from tests.support.devices import VECTOR_CORE, emulated, every_device
+from tests.support.engines import prepared, reference, run_on_host
 from tests.support.format_cases import FORMATS, format_case
-from tests.support.harness import Case
+from tests.support.harness import Case, assert_same_runs
 from tests.support.op_cases import op_cases
 
 SEEDS = range(int(os.environ.get("MIDGE_DEVICE_SEEDS", 1)))
@@ -26,6 +28,35 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @every_device
 def test_tuned_kernels_equal_tflm(case, engine):
     case.check(engine)
+
+
+VECTOR_FAMILIES = [
+    "convolution",
+    "pointwise",
+    "depthwise",
+    "dense",
+    "odd-scales",
+    "pool",
+    "reduction",
+    "binary",
+]
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("family", VECTOR_FAMILIES)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_risc_v_vectors_equal_tflm(family, seed):
+    device_case(family, seed).check(partial(emulated, VECTOR_CORE))
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", VECTOR_CORE])
+def test_tuned_kernels_round_once_where_asked(target):
+    families = ("depthwise", "pointwise", "dense")
+    case = Case("once", lambda b, rng: [FAMILIES[family](b, rng) for family in families * 3])
+    model, options = case.model(), {"arithmetic": "tflm-single-rounding"}
+    runs = case.runs(model)
+    assert_same_runs(emulated(target, model, runs, **options), reference(model, runs, **options))
 
 
 def select_lean(step, target):
@@ -47,6 +78,15 @@ def test_lean_kernels_equal_tflm(family, seed, engine, monkeypatch):
     device_case(family, seed).check(engine)
 
 
+@pytest.mark.emulated
+def test_the_lean_kernel_of_risc_v_vectors_and_the_c_that_stands_in_for_them(monkeypatch):
+    builds.check_exact("integer", VECTOR_CORE, Build(("-O1", "-DMODEL_PORTABLE")))
+    monkeypatch.setattr(
+        "midge.compiler.pipeline.select_kernel", lambda step, target, *_: select_lean(step, target)
+    )
+    device_case("convolution").check(partial(emulated, VECTOR_CORE))
+
+
 @every_case
 @pytest.mark.parametrize(
     "target",
@@ -56,7 +96,7 @@ def test_the_c_that_stands_in_for_assembly_equals_tflm(case, target):
     case.check(lambda model, runs: run_on_host(generate(prepared(model), target=target), runs, flags=["-O0"]))
 
 
-@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc"])
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imc", VECTOR_CORE])
 def test_the_cases_reach_every_tuned_kernel(target):
     chosen = {
         select(step, device_target(target)).name

@@ -10,7 +10,10 @@ from midge.export.generate import generate
 from tests.support import needs
 from tests.support.engines import prepared
 
-CORES = [target for target, board in BOARDS.items() if board.machine]
+# The tests of every core take these. The others share most of their code, and get a sample.
+CORES = ["cortex-m0", "cortex-m4", "cortex-m55", "rv32imc", "xtensa"]
+OTHER_CORES = [target for target, board in BOARDS.items() if board.machine and target not in CORES]
+VECTOR_CORE = "rv32imc_zve32x"
 
 
 def need_tools(target):

@@ -17,12 +17,16 @@ from midge.tools import profile as tool
 @optimize_option
 @click.option("--ram", metavar="SIZE", help="As for export: run layers in bands as needed to fit this RAM.")
 @click.option("--rate", type=float, help="Inferences a second, to give millions of instructions a second.")
+@click.option("--wait-states", default=0, help="Of the flash, in the model of a Cortex-M4's cycles.")
 @click.option("--isa", help="Force an instruction set, such as avx2 or generic.")
 @click.option("--input", "inputs", type=PATH, multiple=True, help="A .npy or raw file for each input.")
 @model_options
 @json_option
 def profile(model_path: Path, as_json: bool, **options: Any) -> None:
     """Show what each layer of MODEL costs."""
+    # This brings in Jinja and pyelftools, which the other commands start without.
+    from midge.export.emulation.cycles.llvm_mca import MODELLED_CORES, OLDEST_VERSION, find_llvm_mca
+
     result = tool.profile(model_path, **options)
     if as_json:
         print_json({"model": str(model_path), **asdict(result)})
@@ -33,8 +37,12 @@ def profile(model_path: Path, as_json: bool, **options: Any) -> None:
         click.echo(f"Times are of the native engine on this CPU, with {result.target}.")
     else:
         click.echo(f"These are instruction counts for {result.target} under QEMU, not cycles.")
-    if result.estimated_cycles is not None:
-        click.echo("Cycles are an estimate from Arm's timings for Cortex-M4, with no wait states.")
+    if result.cycle_model:
+        click.echo(f"Cycles are from a model, not from a chip: {result.cycle_model}.")
+    elif result.target in MODELLED_CORES and not find_llvm_mca():
+        click.echo(
+            f"For modelled cycles, install llvm-mca {OLDEST_VERSION} or later, as in Debian's llvm-22."
+        )
     if result.mips is not None:
         click.echo(f"MIPS is millions of instructions a second, at {options['rate']:g} inferences a second.")
 

@@ -74,7 +74,9 @@ def generate(
     if weights_section is not None and weights_section == code_section:
         raise InputError(f"the weights and the code cannot share the section {code_section!r}. Name two.")
     options = CompileOptions(Keep.INPUTS if keep_input else Keep.OUTPUTS, Goal.named(optimize))
-    compiled, stack = _compile(with_vendor_kernels(program, vendor), device_target(target), options, ram)
+    device = device_target(target)
+    device = replace(device, alignment=max([device.alignment, *(kernel.alignment for kernel in vendor)]))
+    compiled, stack = _compile(with_vendor_kernels(program, vendor), device, options, ram)
     identity, files = source_files(compiled, stack, name, self_test, weights_section, code_section)
     return Export(name, identity, compiled, stack, files)
 

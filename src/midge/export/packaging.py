@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from midge.errors import InputError
+from midge.export import esp_nn
 from midge.export.generate import Export
 from midge.export.rendering import render
 
@@ -64,4 +65,6 @@ def packaged_files(export: Export, package: str | None) -> dict[str, str]:
     code = export.files | {f"{export.name}_cycles.h": render("cycles.h", **values)}
     code[f"{export.name}.c"] = layout.preamble + code[f"{export.name}.c"]
     files = {layout.prefix + file: text for file, text in code.items()}
+    if package == "esp-idf" and f'#include "{esp_nn.HEADER}"' in code[f"{export.name}.c"]:
+        files["idf_component.yml"] = render("packages/esp-idf.yml")
     return files | {path: render(f"packages/{name}", **values) for path, name in layout.templates.items()}

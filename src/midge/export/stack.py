@@ -23,9 +23,12 @@ _ARGUMENTS_IN_REGISTERS = 4
 # An optimised frame: bytes in any case, for saved registers and spills, and bytes for each variable.
 _FRAME_RATES = {
     "cortex-m0": (104, 8),
+    "cortex-m3": (176, 2),
     "cortex-m4": (176, 2),
     "cortex-m55": (192, 3),
     "rv32imc": (144, 4),
+    "rv32imafc": (192, 4),
+    "rv32imc_zve32x": (144, 4),
     "xtensa": (112, 6),
 }
 _ANY_CORE = (512, 16)  # which may have 64-bit words and wide vectors
@@ -55,13 +58,13 @@ def stack_bound(compiled: Compiled) -> StackBound:
 
 
 def optimized_frame(census: Census, target: Target) -> int:
-    base, per_variable = _FRAME_RATES.get(target.name, _ANY_CORE)
+    base, per_variable = _FRAME_RATES.get(target.base_name, _ANY_CORE)
     return base + per_variable * census.variables + 2 * _double_words(census) + _declared_bytes(census)
 
 
 def unoptimized_frame(census: Census, target: Target) -> int:
     """At -O0 each intermediate value may get a slot of its own, and at -O3 unrolled loops spill."""
-    base, _ = _FRAME_RATES.get(target.name, _ANY_CORE)
+    base, _ = _FRAME_RATES.get(target.base_name, _ANY_CORE)
     slots = 2 * census.variables + census.operations.total() + 2 * _double_words(census)
     return 2 * base + _word_bytes(target) * slots + _declared_bytes(census)
 
@@ -91,7 +94,7 @@ def _depth(census: Census, target: Target, frame: Callable[[Census, Target], int
 
 
 def _word_bytes(target: Target) -> int:
-    return _WORD if target.name in _FRAME_RATES else 2 * _WORD
+    return _WORD if target.base_name in _FRAME_RATES else 2 * _WORD
 
 
 def _double_words(census: Census) -> int:

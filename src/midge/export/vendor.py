@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from midge.dtypes import INT4, UINT8
@@ -22,6 +22,7 @@ class VendorOp:
     inputs: tuple[Operand | None, ...]
     outputs: tuple[Operand, ...]
     options: Mapping[str, Any]  # by the names of the TFLite schema
+    _steps: Block = field(default_factory=list, repr=False)  # midge's own, with the constants that it derived
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,13 @@ class VendorKernel:
     state: Callable[[VendorOp], int] = lambda op: 0
     setup: Callable[[VendorOp], str] | None = None
     language: Literal["c", "c++"] = "c"  # of the statements and the headers
+    alignment: int = 8  # of the arena, of the tensors that have memory of their own, and of constants
 
     def __post_init__(self) -> None:
         if self.language not in ("c", "c++"):
             raise InputError(f"a vendor kernel's language is 'c' or 'c++', not {self.language!r}.")
+        if self.alignment not in (8, 16, 32, 64):
+            raise InputError(f"a vendor kernel's alignment is 8, 16, 32 or 64, not {self.alignment!r}.")
 
 
 def with_vendor_kernels(program: Program, kernels: Sequence[VendorKernel]) -> Program:
@@ -86,7 +90,7 @@ def _serve(kernel: VendorKernel, program: Program, steps: Block) -> list[Vendor]
     )
     if any(tensor and tensor.dtype is INT4 for tensor in (*layer.op.inputs, *layer.op.outputs)):
         return []  # a library would expect two to a byte, where midge has one
-    op = VendorOp(inputs, tuple(filter(None, outputs)), dict(layer.op.options))
+    op = VendorOp(inputs, tuple(filter(None, outputs)), dict(layer.op.options), steps)
     if not kernel.when(op):
         return []
     given = {f"input{index}": operand._view for index, operand in enumerate(op.inputs) if operand}

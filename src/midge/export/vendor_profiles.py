@@ -1,4 +1,4 @@
-"""Vendor kernels for the libraries that TFLM calls on two DSPs.
+"""The vendor profiles, and the kernels of those for the libraries that TFLM calls on two DSPs.
 
 CEVA's header is C++, and Cadence's functions have C++ linkage. Both need their makers' compilers, so these
 have been run against stand-ins only, never on a real DSP.
@@ -12,6 +12,7 @@ import numpy.typing as npt
 from midge.dtypes import FLOAT32
 from midge.emit.c import literal
 from midge.errors import InputError
+from midge.export import esp_nn
 from midge.export.vendor import VendorKernel, VendorOp
 
 # The library tells the size of its context only at run time, so this much is set aside, and checked.
@@ -84,6 +85,7 @@ def _ceva(macro: str) -> list[VendorKernel]:
 PROFILES = {
     "ceva-bx1": _ceva("CEVA_BX1"),
     "ceva-sp500": _ceva("CEVA_SP500"),
+    "esp-nn": esp_nn.KERNELS,
     "xtensa-vision-p6": [
         VendorKernel(
             "REDUCE_MAX",

@@ -38,7 +38,7 @@ Line: TypeAlias = str | Repeated | IfDefined
 
 @dataclass(frozen=True)
 class Assembly:
-    """A whole Thumb function under Arm's calling convention. It starts at a multiple of four bytes."""
+    """A whole function under its core's calling convention. It starts at a multiple of four bytes."""
 
     extension: Extension
     lines: Sequence[Line]

@@ -13,11 +13,16 @@ _FLOAT_ABI = "-mfloat-abi=hard (or softfp)"
 THUMB = Extension(
     "THUMB", _GNU_THUMB, "Build with gcc or clang and -mcpu=cortex-m0 -mthumb, or export for c99"
 )
+THUMB2 = Extension(
+    "THUMB2",
+    f"{_GNU_THUMB} && defined(__thumb2__)",
+    "Build with gcc or clang and -mcpu=cortex-m3 -mthumb (or cortex-m33), or export for cortex-m0",
+)
 DSP = Extension(
     "DSP",
-    f"{_GNU_THUMB} && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
+    f"{THUMB2.condition} && defined(__ARM_FEATURE_DSP)",
     "Build with gcc or clang and -mcpu=cortex-m4 -mthumb (or cortex-m7, or cortex-m33 without +nodsp), "
-    "or export for cortex-m0",
+    "or export for cortex-m3, cortex-m33+nodsp or cortex-m0",
 )
 FPU = Extension(
     "FPU",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from midge.ir import Expr, Primitive
@@ -43,10 +43,12 @@ class Target:
     tile: tuple[int, int] = (1, 4)  # the pixels and filters whose sums fit the scalar registers
     has_fpu: bool = True
     loads_signed_bytes: bool = True  # as quickly as unsigned ones
+    issues_pairs: bool = False  # it starts a load or an addition together with a multiply
     simd: Simd = field(default=Simd(bytes=0, registers=0))
     features: tuple[str, ...] = ()  # as LLVM names them
     extensions: tuple[Extension, ...] = ()  # exported C has assembly for these alone
     cycle_counter: Literal["standard", "espressif"] = "standard"  # some ESP32s have no mcycle
+    variant_of: str | None = None  # the target whose code this one shares, on another core
     # A replacement gives the primitive's results by other means, or None to leave it be.
     replacements: Mapping[Primitive, Callable[..., Expr | None]] = field(default_factory=dict)
 
@@ -54,6 +56,14 @@ class Target:
         for family in self.kernel_families:
             if family.backend is not self.backend:
                 raise ValueError(f"{self.name} goes through {self.backend}, unlike one of its families")
+
+    def variant(self, name: str) -> Target:
+        return replace(self, name=name, variant_of=self.name)
+
+    @property
+    def base_name(self) -> str:
+        """The name under which the sizes of its code and its frames were measured."""
+        return self.variant_of or self.name
 
     def has(self, extension: Extension | None) -> bool:
         return extension is None or extension in self.extensions

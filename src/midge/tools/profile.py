@@ -1,4 +1,4 @@
-"""What each layer of a model costs: time on this CPU, or instructions on an emulated core."""
+"""What each layer of a model costs: time on this CPU, or instructions and cycles on an emulated core."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,8 @@ from midge.targets import device_target, host_target
 from midge.tools.byte_counts import byte_count
 from midge.tools.trial_inputs import PathLike, advising_on_random_inputs, trial_inputs
 
-_MOST_LOGGED = 200_000_000  # instructions. The cycle estimate reads a log of the whole run.
+_MOST_LOGGED = 200_000_000  # instructions. A model of cycles reads a log of the whole run.
+_MOST_WAIT_STATES = 100
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class LayerProfile:
     live_bytes: int | None  # the scratch in use while it runs; None if it takes no code
     microseconds: float | None  # on the desktop
     instructions: int | None  # on a target
-    estimated_cycles: int | None  # on cortex-m4
+    estimated_cycles: int | None  # by the profile's `cycle_model`
     mips: float | None  # millions of instructions a second, given a rate
 
 
@@ -45,6 +46,7 @@ class Profile:
     estimated_cycles: int | None
     mips: float | None
     layers: tuple[LayerProfile, ...]
+    cycle_model: str | None = None  # what the estimated cycles come from
 
 
 def profile(
@@ -54,6 +56,7 @@ def profile(
     optimize: str = "balanced",
     ram: int | str | None = None,
     rate: float | None = None,
+    wait_states: int = 0,
     isa: str | None = None,
     inputs: Sequence[PathLike] = (),
     **loading: Unpack[LoadKeywords],
@@ -61,21 +64,23 @@ def profile(
     """Time each layer with the native engine or, given a `target`, count its instructions under QEMU.
 
     `rate` is in inferences a second. `inputs` are files, one for each input; without them values are random.
+    `wait_states` are those of the flash, in the model of a Cortex-M4's cycles.
     """
     _check_options(target, rate, isa)
+    _check_wait_states(target, wait_states)
     if target is None and (optimize != "balanced" or ram is not None):
         raise InputError("--optimize and --ram are for an export, so they need a target. Add --target.")
     program = load_program(model, **loading)
     values, *more = trial_inputs(program, inputs, 1)
     if more:
         raise InputError(f"{program.graph.source}: give one file for each of its {len(values)} inputs.")
-    times = counts = cycles = None
+    times = counts = cycles = label = None
     with advising_on_random_inputs(inputs):
         if target is None:
             compiled = compile_program(program, host_target(isa))
             times = time_layers(compiled, values)
         else:
-            compiled, counts, cycles = _count_instructions(program, target, optimize, ram, values)
+            compiled, counts, cycles, label = _emulate(program, target, optimize, ram, wait_states, values)
 
     def mips(instructions: int) -> float | None:
         return instructions * rate / 1e6 if rate else None
@@ -104,6 +109,7 @@ def profile(
         None if cycles is None else sum(cycles),
         None if counts is None else mips(sum(counts)),
         layers,
+        label,
     )
 
 
@@ -120,18 +126,40 @@ def _check_options(target: str | None, rate: float | None, isa: str | None) -> N
         raise InputError(f"the rate must be above 0 and at most 1e9 inferences a second, not {rate}.")
 
 
-def _count_instructions(
-    program: Program, target: str, optimize: str, ram: int | str | None, values: Sequence[Array]
-) -> tuple[Compiled, list[int], list[int] | None]:
+def _check_wait_states(target: str | None, wait_states: int) -> None:
+    if wait_states not in range(_MOST_WAIT_STATES + 1):
+        raise InputError(
+            f"wait states are a whole number from 0 to {_MOST_WAIT_STATES}, not {wait_states!r}."
+        )
+    if wait_states and (target is None or device_target(target).name != "cortex-m4"):
+        raise InputError(
+            "wait states are modelled for one core only. Add --target cortex-m4, or leave them out."
+        )
+
+
+def _emulate(
+    program: Program,
+    target: str,
+    optimize: str,
+    ram: int | str | None,
+    wait_states: int,
+    values: Sequence[Array],
+) -> tuple[Compiled, list[int], list[int] | None, str | None]:
+    """Each op's instructions and, if there is a model of them, its cycles and that model's label."""
     # These bring in Jinja and pyelftools, which `import midge` does without.
     from midge.export.emulation import Emulator
+    from midge.export.emulation.cycles import cycle_model
     from midge.export.generate import generate
 
     export = generate(program, target=target, optimize=optimize, ram=None if ram is None else byte_count(ram))
     with Emulator.of(export) as emulator:
         counts = emulator.count_instructions(values)
-        estimates = export.compiled.target.name == "cortex-m4" and sum(counts) <= _MOST_LOGGED
-        return export.compiled, counts, emulator.estimate_cycles(values) if estimates else None
+        label = cycle_model(export.compiled.target.name, wait_states) if sum(counts) <= _MOST_LOGGED else None
+        cycles = emulator.estimate_cycles(values) if label else None
+        if cycles and wait_states:
+            misses = emulator.count_flash_misses(values)
+            cycles = [own + int(wait_states) * missed for own, missed in zip(cycles, misses, strict=True)]
+        return export.compiled, counts, cycles, label
 
 
 def _kernel_names(compiled: Compiled) -> Mapping[Origin | None, dict[str, None]]:

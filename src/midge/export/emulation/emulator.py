@@ -20,7 +20,11 @@ from midge.dtypes import Array
 from midge.errors import InputError, RunError
 from midge.export.emulation.boards import BOARDS
 from midge.export.emulation.builds import RELEASE_BUILD, Build, Extras
-from midge.export.emulation.cycles import cycles_of_visits
+from midge.export.emulation.cycles import TIMED_CORE
+from midge.export.emulation.cycles.block_log import jumps_of_visits
+from midge.export.emulation.cycles.cortex_m4 import timed_cycles
+from midge.export.emulation.cycles.flash import misses_of_visits
+from midge.export.emulation.cycles.llvm_mca import modelled_cycles
 from midge.export.emulation.toolchain import HARNESS, Sizes, Toolchain, require_tools, tools_of
 from midge.export.generate import Export
 from midge.export.rendering import render
@@ -125,14 +129,28 @@ class Emulator:
         return counts
 
     def estimate_cycles(self, inputs: Sequence[Array]) -> list[int]:
-        """The Cortex-M4 cycles that each op of the main subgraph takes, in the first invoke."""
-        order = layer_runs(self.export.compiled)
-        self._build("trace", 1, [range(0)] * len(order))
-        self._prepare([inputs])
+        """The cycles of each op in the first invoke, for a target that has a `cycle_model`."""
+        self._prepare_for_a_model(inputs)
         with self._toolchain.logged() as log:
-            cycles = cycles_of_visits(log, "midge_layer_begins", "midge_layer_ends")
+            visits = jumps_of_visits(log)
+        if self._target == TIMED_CORE:
+            return self._by_op(list(map(timed_cycles, visits)))
+        return self._by_op(modelled_cycles(visits, self._folder / "firmware.elf", self._target))
+
+    def count_flash_misses(self, inputs: Sequence[Array]) -> list[int]:
+        """The reads of each op in the first invoke that wait for the flash."""
+        machine = BOARDS[self._target].machine
+        assert machine is not None
+        self._prepare_for_a_model(inputs)
+        return self._by_op(misses_of_visits(self._toolchain, machine, self._folder, self._timeout))
+
+    def _prepare_for_a_model(self, inputs: Sequence[Array]) -> None:
+        self._build("trace", 1, [range(0)] * len(layer_runs(self.export.compiled)))
+        self._prepare([inputs])
+
+    def _by_op(self, counts_of_visits: Sequence[int]) -> list[int]:
         totals = [0] * len(self._main.ops)
-        for run, count in zip(order, cycles, strict=True):
+        for run, count in zip(layer_runs(self.export.compiled), counts_of_visits, strict=True):
             totals[run.origin.index] += count
         return totals
 

@@ -1,6 +1,7 @@
 """Compiles, links and runs firmware for one board, in a folder of its own."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ WARNINGS = ("-Wall", "-Wextra", "-Wcast-align", "-Werror")
 _MESSAGE_LINES = 20
 # The flags that all of a firmware's files must agree on, and that the harness's start-up code gets too.
 _ABI_FLAGS = ("-m", "--target=", "-ffixed-", "-fshort-")
+# The flags that pick among gcc's libraries. It would refuse others of clang's.
+_LIBRARY_FLAGS = ("-mcpu=", "-march=", "-mthumb", "-mfpu=", "-mfloat-abi=", "-mabi=")
 
 
 class TooLarge(InputError):
@@ -83,10 +86,12 @@ class Toolchain:
         code, writable = total(SH_FLAGS.SHF_EXECINSTR), total(SH_FLAGS.SHF_WRITE)
         return Sizes(code, total(SH_FLAGS.SHF_ALLOC) - code - writable, writable)
 
-    def run(self, timeout: float, shift: int | None = None) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, timeout: float, shift: int | None = None, plugin: str = ""
+    ) -> subprocess.CompletedProcess[str]:
         """With `shift`, each instruction takes 2**shift nanoseconds of the machine's time."""
         counting = "" if shift is None else f"-icount shift={shift},align=off,sleep=off"
-        return _call(self._command(counting), self._folder, timeout)
+        return call_tool(self._command(counting + f" -plugin {plugin}" * bool(plugin)), self._folder, timeout)
 
     @contextmanager
     def logged(self) -> Iterator[Iterable[str]]:
@@ -136,7 +141,7 @@ class Toolchain:
                 f"-Wl,-T,{script}",
                 "-Wl,--gc-sections",
             ]
-            libraries += self._clang_libraries() if self._is_clang else ["-lgcc"]
+            libraries += self._clang_libraries() if self._is_clang else [self._libgcc(*self._compiler)]
         output = self._folder / name
         self._call_compiler(*self._flags, *flags, "-w", "-x", "none", *objects, *libraries, "-o", output)
         return output
@@ -146,20 +151,24 @@ class Toolchain:
         abi, gcc = list(filter(_is_abi_flag, self._flags)), self._board.compiler.program
         library = self._ask(*self._compiler, *abi, "-print-libgcc-file-name")
         if not Path(library).is_file():
-            # Only the flags that pick among gcc's libraries, since it refuses those that it does not know.
-            choosing = ("-mcpu=", "-march=", "-mfpu=", "-mfloat-abi=", "-mabi=")
-            library = self._ask(gcc, *(f for f in abi if f.startswith(choosing)), "-print-libgcc-file-name")
+            library = self._libgcc(gcc)
         linker = shutil.which(self._ask(*self._compiler, "-print-prog-name=ld.lld"))
         return [library, f"--ld-path={linker or self._ask(gcc, '-print-prog-name=ld')}", "-fuse-ld=lld"]
+
+    def _libgcc(self, *gcc: str) -> str:
+        """gcc finds no library for a RISC-V with further extensions, so it is asked without them."""
+        flags = (flag for flag in self._flags if flag.startswith(_LIBRARY_FLAGS))
+        plain = (re.sub(r"(-march=rv32[a-u]*).*", r"\1", flag) for flag in flags)
+        return self._ask(*gcc, *plain, "-print-libgcc-file-name")
 
     def _ask(self, *command: str) -> str:
         if not shutil.which(command[0]):
             raise InputError(f"cannot find the compiler {command[0]}.")
-        return _call(command).stdout.strip()
+        return call_tool(command).stdout.strip()
 
     def _call_compiler(self, *arguments: str | Path) -> None:
         """Runs the compiler in the user's own folder, which relative paths among the flags refer to."""
-        result = _call([*self._compiler, *map(str, arguments)])
+        result = call_tool([*self._compiler, *map(str, arguments)])
         if result.returncode == 0:
             return
         kind, remedy = InputError, ""
@@ -181,7 +190,7 @@ def _is_abi_flag(flag: str) -> bool:
     return flag.startswith(_ABI_FLAGS) and flag != "-mllvm"
 
 
-def _call(
+def call_tool(
     command: Sequence[str], folder: Path | None = None, timeout: float | None = None
 ) -> subprocess.CompletedProcess[str]:
     try:

@@ -1,4 +1,4 @@
-/* Start-up and a clock for QEMU's micro:bit (M0), MPS2 AN386 (M4) and MPS3 AN547 (M55). */
+/* Start-up and a clock for QEMU's micro:bit (M0), MPS2 (M3, M4 and M7) and MPS3 AN547 (M55). */
 #include "board.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))

@@ -24,6 +24,10 @@ __asm__(".pushsection .midge_vectors, \"ax\"\n"
         "    li t0, 0x2000\n"
         "    .insn i SYSTEM, 2, x0, t0, 0x300\n" /* csrs mstatus: allow floats */
 #endif
+#ifdef __riscv_vector
+        "    li t0, 0x200\n"
+        "    .insn i SYSTEM, 2, x0, t0, 0x300\n" /* csrs mstatus: allow vectors */
+#endif
         "    call main\n"
         "    tail midge_exit\n"
         "trap:\n"

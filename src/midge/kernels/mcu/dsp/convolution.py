@@ -1,7 +1,7 @@
 """Convolution: im2col widens the windows of three pixels to int16, which then meet every pair of filters.
 
 Widened:  [pair of inputs][pixel]
-Weights:  [pair of filters][its words, as `operands` packs them, then its rows of a `RequantizeTable`]
+Weights:  [pair of filters][its words, as `operands` packs them, amid those of its `PairEpilogue`]
 """
 
 import math
@@ -14,10 +14,12 @@ from midge.isa import Target
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.loops import operands
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
-from midge.kernels.mcu.dsp.microkernel import PIXELS, three_pixels
+from midge.kernels.mcu.dsp.epilogue import PairEpilogue
+from midge.kernels.mcu.dsp.microkernel import LEAST_DEPTH, PIXELS, three_pixels
 from midge.kernels.mcu.dsp.operands import FilterPairs, load_four, load_word, store_word
-from midge.kernels.mcu.tiled.epilogue import RequantizeTable, ScalarEpilogue, apply_narrow_clamp
-from midge.kernels.mcu.tiled.im2col import Patch, ReceptiveField, each_tile, im2col_convolution
+from midge.kernels.mcu.dsp.widening import widen_rows
+from midge.kernels.mcu.tiled.epilogue import ScalarEpilogue, apply_narrow_clamp
+from midge.kernels.mcu.tiled.im2col import CopyPixels, Patch, ReceptiveField, each_tile, im2col_convolution
 from midge.steps import Conv
 
 
@@ -29,22 +31,23 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
         raise Declined("it needs two filters")
     # With an odd count, the last pair shares a filter with the one before.
     order = (np.minimum(np.arange(0, layer.outputs, 2), layer.outputs - 2)[:, None] + [0, 1]).ravel()
-    pairs = FilterPairs.of(np.pad(layer.filters[order], [(0, 0), (0, -layer.depth % 4)]), layer.dtype)
-    records = RequantizeTable.of(layer, layer.folded_bias())
-    stream: Array = np.hstack([pairs.words, records.values[order].reshape(-1, 8)]) if records else pairs.words
-    weights, multiply = table("weights", stream), three_pixels(pairs, records)
+    depth = max(layer.depth + -layer.depth % 4, LEAST_DEPTH)
+    pairs = FilterPairs.of(np.pad(layer.filters[order], [(0, 0), (0, depth - layer.depth)]), layer.dtype)
+    epilogue = PairEpilogue.of(layer, pairs, order)
+    stream: Array = np.hstack([epilogue.before, pairs.words, epilogue.after]) if epilogue else pairs.words
+    weights, multiply = table("weights", stream), three_pixels(pairs, epilogue, target)
 
     k = KernelBuilder("convolve")
     output, source = operands(k, step.output, [step.input])
-    im2col = WideningIm2col(k, layer)
+    im2col = WideningIm2col(k, layer, LEAST_DEPTH)
     channels, words = setting("output_channels", layer.outputs), setting("words", pairs.words.shape[1])
-    with each_tile(k, layer, source, PIXELS, im2col) as tile:
+    with each_tile(k, layer, source, PIXELS, im2col, im2col.copy_pixels) as tile:
         first = k.point("first_output", output + tile.first * channels)
         places = [k.let("place", tile.place(slot) * channels) for slot in range(PIXELS)]
-        if records:
+        if epilogue:
             k.call(multiply, im2col.widened, weights, first, words, channels >> 1, *places[1:])
             if layer.outputs % 2:
-                last = weights + (channels >> 1) * (words + 8)
+                last = weights + (channels >> 1) * (words + epilogue.words)
                 k.call(
                     multiply,
                     im2col.widened,
@@ -55,16 +58,16 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
                     *places[1:],
                 )
         else:
-            sums, epilogue = k.array("sums", INT32, 2 * PIXELS), ScalarEpilogue(layer)
+            sums, in_c = k.array("sums", INT32, 2 * PIXELS), ScalarEpilogue(layer)
             with k.loop("pair", (channels + 1) >> 1) as pair:
                 k.call(multiply, im2col.widened, weights + pair * words, sums, words)
                 for half in range(2):
                     channel = k.let("channel", minimum(pair * 2, channels - 2) + half)
-                    finish = epilogue.for_channel(k, channel)
+                    finish = in_c.for_channel(k, channel)
                     for slot in reversed(range(PIXELS)):
                         total = pairs.sums(sums[2 * slot], sums[2 * slot + 1])[half]
                         k.store(first + (places[slot] + channel), finish(total))
-    if records:
+    if epilogue:
         apply_narrow_clamp(k, layer, output)
     return k.finish()
 
@@ -80,10 +83,28 @@ class WideningIm2col:
         self.widened = k.scratch("widened", INT32, PIXELS * max(depth, least_depth) // 2)
         # Channels that do not come in fours are gathered side by side first.
         self._gathered = k.scratch("gathered", layer.dtype, depth) if layer.inputs % 4 else None
+        in_words = layer.dtype is INT8 and layer.inputs % 4 == 0
+        self._widen_rows = widen_rows(math.gcd(layer.inputs // 4, 4)) if in_words else None
+
+    @property
+    def copy_pixels(self) -> CopyPixels | None:
+        if not (widen := self._widen_rows):
+            return None
+        next_slot = const(1, INDEX)
+        return lambda source, length, count: self._k.call(
+            widen, self.widened, source, length, count, next_slot, length
+        )
 
     def __call__(self, slot: Expr, field: ReceptiveField) -> None:
         k, column = self._k, self._k.point("column", self.widened + slot)
         field.when_padded(k, lambda: self._fill(column))
+        if self._widen_rows:
+            with field.each_patch(k) as patch:
+                to, stride = column + (patch.offset >> 1) * PIXELS, (patch.stride >> 1) * PIXELS
+                k.call(
+                    self._widen_rows, to, patch.source, patch.length, patch.rows, stride, patch.source_stride
+                )
+            return
         with field.each_row(k) as row:
             if self._gathered:
                 self._copy(self._gathered + row.offset, row)

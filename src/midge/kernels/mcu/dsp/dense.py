@@ -17,6 +17,7 @@ from midge.kernels.common.convolution import Convolution
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.kernels.mcu.dsp.microkernel import PIXELS
 from midge.kernels.mcu.dsp.operands import FilterPairs, Unrolled, load_four, rows_are_word_aligned
+from midge.kernels.mcu.dsp.whole_rows import whole_rows
 from midge.kernels.mcu.tiled.dense import RowSums, in_fours
 from midge.steps import Conv
 
@@ -25,7 +26,9 @@ _UNROLL = 8
 
 def dense(step: Conv, target: Target) -> Kernel | None:
     """A layer with too few pixels for the convolution's microkernel."""
-    return lean_convolution(step, target) if step.output.size < PIXELS * step.output.shape[3] else None
+    if step.is_depthwise or step.output.size >= PIXELS * step.output.shape[3]:
+        return None
+    return whole_rows(step, target) or lean_convolution(step, target)
 
 
 def lean_convolution(step: Conv, target: Target) -> Kernel | None:

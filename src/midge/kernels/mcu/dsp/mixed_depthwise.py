@@ -13,7 +13,7 @@ from midge.isa import Target
 from midge.isa.arm import DSP
 from midge.kernels.kernel import Declined, Kernel
 from midge.kernels.mcu.dsp.operands import rows_are_word_aligned
-from midge.kernels.mcu.tiled.depthwise import ARGUMENTS, depthwise_kernel, depthwise_layer
+from midge.kernels.mcu.tiled.depthwise import ARGUMENTS, Taps, depthwise_kernel, depthwise_layer
 from midge.kernels.mcu.tiled.mixed_depthwise import wide_microkernel
 from midge.kernels.mcu.tiled.wide_epilogue import WideRequantize
 from midge.steps import Conv
@@ -38,7 +38,8 @@ def mixed_depthwise(step: Conv, target: Target) -> Kernel | None:
     return replace(depthwise_kernel(step, layer, microkernel), word_aligned=step.input)
 
 
-def _assembly(wide: WideRequantize, taps: int, columns: int) -> Assembly:
+def _assembly(wide: WideRequantize, inside: Taps) -> Assembly:
+    taps, columns = inside.count, inside.columns
     row, finish = [], []
     for tap in range(taps):
         is_last = tap == taps - 1

@@ -7,6 +7,7 @@ from midge.kernels.mcu.helium.depthwise import depthwise
 from midge.kernels.mcu.helium.elementwise import elementwise, lookup, quantize
 from midge.kernels.mcu.helium.mixed import lean_mixed_convolution, mixed_convolution
 from midge.kernels.mcu.helium.mixed_depthwise import mixed_depthwise
+from midge.kernels.mcu.helium.paired_depthwise import paired_depthwise
 from midge.kernels.mcu.helium.products import MATRICES, move_back
 from midge.kernels.mcu.helium.reduce import LANES, scan
 from midge.kernels.mcu.helium.signal import fft_pass, rfft_scatter, rfft_untangle
@@ -16,7 +17,7 @@ HELIUM_KERNELS = KernelFamily(
     "helium",
     Backend.C,
     {
-        steps.Conv: [depthwise, mixed_depthwise, mixed_convolution, convolution],
+        steps.Conv: [paired_depthwise, depthwise, mixed_depthwise, mixed_convolution, convolution],
         steps.Map: [quantize, elementwise, lookup],
         steps.Pool: [LANES.pool],
         steps.Reduce: [LANES.reduce, MATRICES.matmul, reduce_terms],

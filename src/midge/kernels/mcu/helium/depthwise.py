@@ -1,8 +1,10 @@
 """int8 depthwise convolution on int16 lanes, eight or sixteen channels at a time, as `tiled.depthwise` plans.
 
+It takes the layers that `paired_depthwise` leaves.
+
 Registers:  r0 input, r1 weights, r2 r3 strides, r4 records, r5 output, r6 channels left, r7 rows,
             r8 r9 steps to the next group, r10 pixels left, r11 r12 zero points
-            q0-q3 sums, q4 inputs, q5 weights, q6 products
+            q0-q3 sums, q4 inputs, q5 weights, q6 q7 products
 """
 
 from functools import partial
@@ -14,10 +16,13 @@ from midge.ir.assembly import Assembly
 from midge.isa import Target
 from midge.isa.arm import HELIUM
 from midge.kernels.kernel import Kernel
-from midge.kernels.mcu.helium.epilogue import LANES, RECORD_WORDS, VectorEpilogue, load_eight
+from midge.kernels.mcu.helium.epilogue import EVENS_FIRST, VectorEpilogue
+from midge.kernels.mcu.helium.microkernel import LANES
+from midge.kernels.mcu.helium.schedule import overlapped
 from midge.kernels.mcu.tiled.depthwise import (
     ARGUMENTS,
     DepthwiseMicrokernel,
+    Taps,
     depthwise_kernel,
     depthwise_layer,
 )
@@ -34,19 +39,28 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
     layer = depthwise_layer(step, LANES)
     epilogue, halves = VectorEpilogue(layer), 1 if layer.outputs % (2 * LANES) else 2
     lanes = halves * LANES
+    order = [half * LANES + channel for half in range(halves) for channel in EVENS_FIRST]
     biases = layer.bias.astype(np.int32).reshape(-1, lanes)
-    records = np.hstack([biases, epilogue.records.reshape(len(biases), -1)])
+    zero_points = np.full((len(biases), 1), epilogue.zero_point, np.int32)
+    records = np.hstack([biases, zero_points, epilogue.records(order)])
 
     def finish(total: Expr, record: Pointer, lane: int) -> Expr:
-        return epilogue.output(total, record + (lanes + lane // LANES * RECORD_WORDS), lane % LANES)
+        return epilogue.output(total, record + (lanes + 1), order.index(lane), record[lanes])
 
     name, assembly = f"helium{lanes}{epilogue.name}", partial(_assembly, epilogue, halves)
     microkernel = DepthwiseMicrokernel(name, range(lanes), records, finish, assembly=assembly)
     return depthwise_kernel(step, layer, microkernel)
 
 
-def _assembly(epilogue: VectorEpilogue, halves: int, taps: int, columns: int) -> Assembly:
-    row, finish = [], []
+def _load_eight(first: int, pointer: str) -> list[str]:
+    """Eight words, dealt out to two registers."""
+    registers = f"{{q{first}, q{first + 1}}}"
+    return [f"vld20.32 {registers}, [{pointer}]", f"vld21.32 {registers}, [{pointer}]!"]
+
+
+def _assembly(epilogue: VectorEpilogue, halves: int, inside: Taps) -> Assembly:
+    taps, columns = inside.count, inside.columns
+    row, finish = [], ["ldr r12, [r4], #4", *["mov lr, #1"] * epilogue.is_signed]
     for tap in range(taps):
         for half in range(halves):
             row += [
@@ -55,16 +69,16 @@ def _assembly(epilogue: VectorEpilogue, halves: int, taps: int, columns: int) ->
                 f"vldrb.s16 q5, [r1], #{LANES}",
                 "vmullb.s16 q6, q4, q5",
                 f"vadd.i32 q{2 * half}, q{2 * half}, q6",
-                "vmullt.s16 q6, q4, q5",
-                f"vadd.i32 q{2 * half + 1}, q{2 * half + 1}, q6",
+                "vmullt.s16 q7, q4, q5",
+                f"vadd.i32 q{2 * half + 1}, q{2 * half + 1}, q7",
             ]
         row.append(f"add r0, r0, {'r2' if tap < taps - 1 else 'r3'}")
     if taps < columns:
         row.append(f"add r1, r1, #{(columns - taps) * halves * LANES}")
     for half in range(halves):
         finish += [
-            *epilogue.load("r4", "r12"),
-            *epilogue.narrow(2 * half, "r12", spare=4),
+            *epilogue.to_halves(2 * half, "r4", zero_point="r12", one="lr"),
+            f"vqmovnb.s16 q{2 * half}, q{2 * half}",
             f"vstrb.16 q{2 * half}, [r5], #{LANES}",
         ]
     lines = [
@@ -81,12 +95,12 @@ def _assembly(epilogue: VectorEpilogue, halves: int, taps: int, columns: int) ->
         f"ldr r4, {_SLOT['records']}",
         f"ldrd r6, r7, {_SLOT['channels']}",
         "2:",  # each group
-        *(line for half in range(halves) for line in load_eight(2 * half, "r4")),
+        *(line for half in range(halves) for line in _load_eight(2 * half, "r4")),
         "dls lr, r7",
         "3:",
-        *row,
+        *overlapped(row),
         "le lr, 3b",
-        *finish,
+        *overlapped(finish),
         "add r0, r0, r8",
         "add r1, r1, r9",
         f"subs r6, r6, #{halves * LANES}",

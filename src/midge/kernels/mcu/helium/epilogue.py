@@ -1,69 +1,75 @@
-"""From eight sums to eight int8, with the even channels in one register and the odd ones in the next.
+"""From vectors of four sums to int8.
 
-Record:     eight mantissas, eight shifts, the zero point
-Registers:  q4 q5 mantissas, q6 q7 shifts
+The rounding shift is a second multiply, by the *divisor* 2**(31 - shift), and so is the step that sends
+negative ties away from zero. That leaves the arithmetic unit to the narrowing, with which they overlap.
+
+Record:  for each vector of sums, four multipliers and four divisors
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from midge.dtypes import INT8, Array
-from midge.fixedpoint.rounding import multiply_by_quantized_multiplier, multiply_by_quantized_multiplier_once
+from midge.dtypes import INT8, INT32, INT64, Array
 from midge.ir import Expr, Pointer, clamp
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.kernel import Declined
 from midge.kernels.mcu.tiled.epilogue import is_all_int8
 
-LANES = 8
-RECORD_WORDS = 2 * LANES + 1
+VECTOR, WORDS = 16, 4  # the bytes and the words of a vector
+RECORD_WORDS = 2 * WORDS
+# The channel of each lane in two vectors of sums. Narrowing them to one interleaves them.
+EVENS_FIRST = (0, 2, 4, 6, 1, 3, 5, 7)
+
+
+def in_lanes(values: Array, order: Sequence[int]) -> Array:
+    """A value or a row for each channel, as [group of channels][lane]. Zeros fill the last group."""
+    padded = np.pad(values, [(0, -len(values) % len(order)), *[(0, 0)] * (values.ndim - 1)])
+    return padded.reshape(-1, len(order), *values.shape[1:])[:, order]
 
 
 class VectorEpilogue:
     def __init__(self, layer: Convolution) -> None:
-        channels, spare = layer.requantization, (0, -layer.outputs % LANES)
-        mantissas, shifts = np.pad(channels.multiplier, spare), np.pad(channels.shift, spare)
+        channels = layer.requantization
         if not is_all_int8(layer):
             raise Declined("it takes int8 and gives int8")
-        if ((shifts < 1) & (mantissas != 0) | (mantissas < 0)).any():
-            raise Declined("a channel scales its sum by one half or more")
-        self._rounds_once, self._is_signed = channels.rounds_once, channels.needs_sign
-        self.name = "_once" * self._rounds_once + "_signed" * self._is_signed
-        zero_points = np.full((len(shifts) // LANES, 1), channels.formula.zero_point)
-        parts = [mantissas.reshape(-1, LANES), -shifts.reshape(-1, LANES), zero_points]
-        self.records: Array = np.hstack(parts).astype(np.int32)
+        multipliers, shifts = channels.multiplier, channels.shift
+        if (((shifts < 1) | (shifts > 31)) & (multipliers != 0) | (multipliers < 0)).any():
+            raise Declined("a channel scales its sum by one half or more, or by next to nothing")
+        self._rounds_once, self.is_signed = channels.rounds_once, channels.needs_sign
+        self._constants = (multipliers, 1 << 31 - shifts.clip(1, 31))
+        self.name = "_once" * self._rounds_once + "_signed" * self.is_signed
+        self.zero_point = channels.formula.zero_point
 
-    def output(self, total: Expr, record: Pointer, lane: Expr | int) -> Expr:
-        scaled = (
-            multiply_by_quantized_multiplier_once if self._rounds_once else multiply_by_quantized_multiplier
-        )(total, record[lane], record[LANES + lane])
-        return clamp(scaled + record[2 * LANES], INT8.min, INT8.max).to(INT8)
+    def records(self, order: Sequence[int]) -> Array:
+        """As [group of channels][word], for sums whose lanes have this order."""
+        parts = np.hstack([in_lanes(values, order).reshape(-1, WORDS) for values in self._constants])
+        return parts.reshape(-1, 2 * len(order)).astype(np.int32)
 
-    def load(self, record: str, zero_point: str) -> list[str]:
-        return [*load_eight(4, record), *load_eight(6, record), f"ldr {zero_point}, [{record}], #4"]
+    def output(self, total: Expr, records: Pointer, lane: Expr | int, zero_point: Expr) -> Expr:
+        record = records + ((lane >> 2) * RECORD_WORDS + (lane & 3))
+        product = total.to(INT64) * record[0].to(INT64)
+        high = (product if self._rounds_once else product + 2**30) >> 31
+        high = high + (high >> 31) if self.is_signed else high
+        scaled = (high * record[WORDS].to(INT64) + 2**30 >> 31).to(INT32)
+        return clamp(scaled + zero_point.to(INT32), INT8.min, INT8.max).to(INT8)
 
-    def narrow(self, first: int, zero_point: str, spare: int) -> list[str]:
-        """Leaves the outputs in the low bytes of the first register's int16 lanes.
-
-        The spare register may be q4 if the record is used only once.
-        """
-        lines = []
-        for half in range(2):
-            q = f"q{first + half}"
-            lines += [
-                f"{'vqdmulh' if self._rounds_once else 'vqrdmulh'}.s32 {q}, {q}, q{4 + half}",
-                *[f"vshr.s32 q{spare}, {q}, #31", f"vadd.i32 {q}, {q}, q{spare}"] * self._is_signed,
-                f"vrshl.s32 {q}, {q}, q{6 + half}",
-            ]
-        q = f"q{first}"
+    def scale(self, sums: str, multipliers: str, divisors: str, one: str) -> list[str]:
+        """If it `is_signed`, a core register must hold 1."""
         return [
-            *lines,
-            f"vqmovnb.s32 {q}, {q}",
-            f"vqmovnt.s32 {q}, q{first + 1}",
-            f"vqadd.s16 {q}, {q}, {zero_point}",
-            f"vqmovnb.s16 {q}, {q}",
+            f"{'vqdmulh' if self._rounds_once else 'vqrdmulh'}.s32 {sums}, {sums}, {multipliers}",
+            *[f"vqdmlah.s32 {sums}, {sums}, {one}"] * self.is_signed,  # less 1 where negative
+            f"vqrdmulh.s32 {sums}, {sums}, {divisors}",
         ]
 
-
-def load_eight(first: int, pointer: str) -> list[str]:
-    """Eight words, dealt out to two registers."""
-    registers = f"{{q{first}, q{first + 1}}}"
-    return [f"vld20.32 {registers}, [{pointer}]", f"vld21.32 {registers}, [{pointer}]!"]
+    def to_halves(self, first: int, records: str, zero_point: str, one: str) -> list[str]:
+        """Two vectors of sums become the int16 outputs of the first. Their records pass through q4 to q7."""
+        even, odd = f"q{first}", f"q{first + 1}"
+        return [
+            *(f"vldrw.32 q{n}, [{records}], #{VECTOR}" for n in range(4, 8)),
+            *self.scale(even, "q4", "q5", one),
+            *self.scale(odd, "q6", "q7", one),
+            f"vqmovnb.s32 {even}, {even}",
+            f"vqmovnt.s32 {even}, {odd}",
+            f"vqadd.s16 {even}, {even}, {zero_point}",
+        ]

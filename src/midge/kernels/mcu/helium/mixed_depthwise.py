@@ -17,6 +17,7 @@ from midge.kernels.mcu.helium.mixed_epilogue import EVEN_FIRST, LANES, MixedEpil
 from midge.kernels.mcu.tiled.depthwise import (
     ARGUMENTS,
     DepthwiseMicrokernel,
+    Taps,
     depthwise_kernel,
     depthwise_layer,
 )
@@ -46,7 +47,8 @@ def mixed_depthwise(step: Conv, target: Target) -> Kernel | None:
     return depthwise_kernel(step, layer, microkernel)
 
 
-def _assembly(epilogue: MixedEpilogue, taps: int, columns: int) -> Assembly:
+def _assembly(epilogue: MixedEpilogue, inside: Taps) -> Assembly:
+    taps, columns = inside.count, inside.columns
     row = []
     for tap in range(taps):
         is_last = tap == taps - 1

@@ -1,15 +1,14 @@
 """Pools, reductions and CUMSUM on int8: maxima as they are, and sums widened to int32 lanes."""
 
-from midge.dtypes import INDEX, INT8, INT32
-from midge.ir import Builder, Expr, Memory, Pointer, const, minimum, setting, variable
+from midge.dtypes import INT32
+from midge.ir import Expr, Pointer, const, minimum, setting
 from midge.ir.assembly import Assembly
-from midge.ir.statements import Subroutine
 from midge.isa import Target
 from midge.isa.arm import HELIUM
 from midge.kernels.common.loops import operands
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.kernels.mcu.helium.formulas import VectorLoop
-from midge.kernels.mcu.tiled.reduce import ByteReducer, Grid
+from midge.kernels.mcu.tiled.reduce import ByteReducer, Grid, combine_sixteen
 from midge.steps import Combine, Scan, identity
 
 _COUNT = 16
@@ -17,19 +16,7 @@ _CHUNK = 32
 
 
 def _combine(k: KernelBuilder, combine: Combine, grid: Grid, to: Pointer) -> None:
-    dtype = to.memory.dtype
-    memories = [Memory("results", dtype, writable=True), Memory("input", INT8)]
-    numbers = [variable(name, INDEX) for name in ("columns", "column_stride", "rows", "row_stride")]
-    b, (results, source) = Builder(), map(Pointer.at, memories)
-    with b.loop("lane", _COUNT) as lane:
-        total = b.mutable("total", combine.start(dtype))
-        with Grid(source, *numbers).each(b) as values:
-            b.assign(total, combine(total, values[lane].to(dtype)))
-        b.store(results + lane, total)
-    name = f"{combine.name.lower()}_of_sixteen"
-    assembly = Assembly(HELIUM, _assembly(combine), stack_bytes=28)
-    loop = Subroutine(name, "For sixteen columns.", [*memories, *numbers], b.body, assembly)
-    k.call(loop, to, grid.source, grid.columns, grid.column_stride, grid.rows, grid.row_stride)
+    combine_sixteen(k, combine, grid, to, Assembly(HELIUM, _assembly(combine), stack_bytes=28))
 
 
 def _assembly(combine: Combine) -> list[str]:

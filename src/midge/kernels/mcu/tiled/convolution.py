@@ -7,6 +7,8 @@ Cortex-M0 and Xtensa load unsigned bytes more quickly than signed ones, so there
 The bias takes back the inputs' share of that, and each pixel's own sum takes back the weights'.
 """
 
+from itertools import product
+
 import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32, UINT8, UINT32, DType
@@ -14,7 +16,7 @@ from midge.ir import Builder, Expr, Memory, Pointer, const, minimum, setting, ta
 from midge.ir.assembly import Assembly, settled
 from midge.ir.statements import Subroutine
 from midge.isa import Target
-from midge.isa.arm import THUMB
+from midge.isa.arm import THUMB, THUMB2
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.common.loops import operands
 from midge.kernels.kernel import Kernel, KernelBuilder
@@ -122,9 +124,11 @@ def gemm_microkernel(height: int, width: int, input_type: DType, weight_type: DT
     for index, total in enumerate(total for row in totals for total in row):
         b.store(sums + index, total.to(INT32))
     note = f"Sums for a tile of {height} by {width}: pixels by filters."
-    assembly = _thumb_assembly() if (height, width, input_type) == (1, 4, UINT8) else None
+    assembly = {(1, 4, UINT8): _thumb_assembly, (2, 4, INT8): _thumb2_assembly}.get(
+        (height, width, input_type)
+    )
     name = f"gemm_{input_type}_{height}x{width}"
-    return Subroutine(name, note, [*memories, depth], b.body, assembly)
+    return Subroutine(name, note, [*memories, depth], b.body, assembly() if assembly else None)
 
 
 def _thumb_assembly() -> Assembly:
@@ -141,3 +145,24 @@ def _thumb_assembly() -> Assembly:
         *("pop {r2}", "stm r2!, {r4-r7}", "pop {r4-r7, pc}"),
     ]
     return Assembly(THUMB, lines, stack_bytes=24)
+
+
+def _thumb2_assembly() -> Assembly:
+    """The Cortex-M3 loop, which gcc would spill. r4-r11 sums, r2 r3 inputs, r12 lr weights.
+
+    Loads stand together, since each one after the first takes a single cycle.
+    """
+    loop = []
+    for _ in range(_UNROLL):
+        loop += ["ldrsb r2, [r0], #1", "ldrsb r3, [r0], #1"]
+        for first in (4, 8):
+            loop += ["ldrsb r12, [r1], #1", "ldrsb lr, [r1], #1"]
+            for total, (w, x) in enumerate(product(("r12", "lr"), ("r2", "r3")), first):
+                loop.append(f"mla r{total}, {w}, {x}, r{total}")
+    lines = [
+        *("add r3, r0, r3, lsl #1", "push {r2-r11, lr}"),
+        *(f"movs r{total}, #0" for total in range(4, 12)),
+        *("1:", *loop, "ldr r2, [sp, #4]", "cmp r0, r2", "bne 1b"),
+        *("pop {r2, r3}", "stm r2, {r4-r11}", "pop {r4-r11, pc}"),
+    ]
+    return Assembly(THUMB2, lines, stack_bytes=44)

@@ -2,10 +2,10 @@
 
 Each output row is cut into runs of pixels whose windows have the same columns inside the image. A run is
 one call of a subroutine that has those columns unrolled. Every class of core shares this plan, and brings
-its own `DepthwiseMicrokernel`.
+its own `DepthwiseMicrokernel`. One that takes columns in pairs has a subroutine for each count of rows too.
 
 Weights:  [group][row][column][lane]
-RequantizeTable:  [group][the biases, then whatever the microkernel needs to finish]
+Records:  [group][the biases, then whatever the microkernel needs to finish]
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from midge.kernels.mcu.tiled.epilogue import (
     apply_narrow_clamp,
     quantized_convolution,
 )
-from midge.steps import Conv, WindowAxis
+from midge.steps import Conv, Window, WindowAxis
 
 _WIDEST_WINDOW = 32
 _MOST_UNROLLED = 64  # taps, over all of a layer's subroutines
@@ -47,6 +47,32 @@ ARGUMENTS = (
 )
 
 
+@dataclass(frozen=True, order=True)
+class Taps:
+    """The taps inside the image that a subroutine is written out for."""
+
+    count: int  # of each row
+    columns: int  # of the whole window, as are its rows
+    window_rows: int
+    first: int = 0  # column. Unless weights are in pairs, their pointer starts there and this is 0
+    rows: int | None = None  # None for a loop over any count of them
+
+    def place(self, column: int, lane: int, lanes: int) -> int:
+        """Of a weight in its row, where two columns are interleaved if the rows are written out too."""
+        if self.rows is None or (column == self.columns - 1 and column % 2 == 0):
+            return column * lanes + lane
+        return (column & -2) * lanes + 2 * lane + column % 2
+
+
+def variants(window: Window, in_pairs: bool) -> list[Taps]:
+    rows, columns = window
+    spans = set(zip(*(each.tolist() for each in columns.taps_inside()), strict=True))
+    if not in_pairs:
+        return sorted({Taps(count, columns.size, rows.size) for _, count in spans})
+    heights = set(rows.taps_inside()[1].tolist())
+    return sorted(Taps(n, columns.size, rows.size, first, height) for first, n in spans for height in heights)
+
+
 @dataclass(frozen=True)
 class DepthwiseMicrokernel:
     name: str
@@ -55,7 +81,8 @@ class DepthwiseMicrokernel:
     finish: Callable[[Expr, Pointer, int], Expr]  # given a lane's sum, the group's record and the lane
     weight_type: DType = INT8
     weight_factor: int = 1
-    assembly: Callable[[int, int], Assembly | None] = lambda taps, columns: None
+    in_pairs: bool = False  # it takes two columns at a time, and has the rows written out
+    assembly: Callable[[Taps], Assembly | None] = lambda taps: None
     bounds: Clamp = INT8_BOUNDS  # to which it saturates. Their type is that of the inputs too
 
 
@@ -101,6 +128,11 @@ def scalar_microkernel(
 def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicrokernel) -> Kernel:
     lanes, (rows, columns) = len(microkernel.order), layer.window
     by_tap = layer.filters.reshape(-1, lanes, layer.depth)[:, microkernel.order].swapaxes(1, 2)
+    subroutines = variants(layer.window, microkernel.in_pairs)
+    places = [
+        subroutines[0].place(column, lane, lanes) for column in range(columns.size) for lane in range(lanes)
+    ]
+    by_tap = by_tap.reshape(-1, len(places))[:, np.argsort(places)]
     records, runs = table("records", microkernel.records), _runs(columns)
 
     k = KernelBuilder("depthwise")
@@ -121,9 +153,10 @@ def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicro
                 k.let(name, run_table[run * 4 + i].to(INDEX)) for i, name in enumerate(_RUN)
             )
             left = x * pixel_stride + first * dilation - setting("padding_x", columns.padding)
+            skipped = 0 if microkernel.in_pairs else first
             arguments: dict[str, Pointer | Expr] = {
                 "input": k.point("corner", source + (top * width + left) * channels),
-                "weights": k.point("taps", weights + (rows_inside.first * columns.size + first) * lanes),
+                "weights": k.point("taps", weights + (rows_inside.first * columns.size + skipped) * lanes),
                 "column_stride": dilation * channels,
                 "row_stride": row_stride,
                 "records": records,
@@ -139,9 +172,12 @@ def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicro
                 "to_next_pixel": (pixel_stride - 1) * channels,
                 "zero_point": setting("input_zero_point", layer.zero_point),
             }
-            for unrolled in sorted(set(runs[:, 3].tolist())):
-                with k.when(taps.equals(unrolled)):
-                    k.call(_run(microkernel, unrolled, columns.size), *map(arguments.__getitem__, ARGUMENTS))
+            for each in subroutines:
+                applies = taps.equals(each.count)
+                if each.rows is not None:
+                    applies = applies & first.equals(each.first) & rows_inside.count.equals(each.rows)
+                with k.when(applies):
+                    k.call(_run(microkernel, each), *map(arguments.__getitem__, ARGUMENTS))
     apply_narrow_clamp(k, layer, output, microkernel.bounds)
     return k.finish()
 
@@ -157,7 +193,7 @@ def _runs(columns: WindowAxis) -> Array:
     return np.array(runs, np.int32)
 
 
-def _run(microkernel: DepthwiseMicrokernel, taps: int, columns: int) -> Subroutine:
+def _run(microkernel: DepthwiseMicrokernel, taps: Taps) -> Subroutine:
     dtype = microkernel.bounds.dtype
     types = {"input": dtype, "weights": microkernel.weight_type, "records": INT32, "output": dtype}
     memories = {name: Memory(name, dtype, writable=name == "output") for name, dtype in types.items()}
@@ -171,14 +207,15 @@ def _run(microkernel: DepthwiseMicrokernel, taps: int, columns: int) -> Subrouti
             record = b.point("record", records + record_at)
             totals = [b.mutable("total", record[lane]) for lane in range(lanes)]
             with b.loop("row", number["rows"]):
-                for tap in range(taps):
+                for tap in range(taps.count):
                     x = b.point("x", source + (at + number["column_stride"] * tap))
-                    w = b.point("w", weights + (weight_at + tap * lanes))
+                    w = b.point("w", weights + weight_at)
                     for lane, total in enumerate(totals):
                         value = x[microkernel.order[lane]].to(INT32) - number["zero_point"].to(INT32)
-                        b.assign(total, settled(total + value * w[lane].to(INT32)))
+                        weight = w[taps.place(taps.first + tap, lane, lanes)].to(INT32)
+                        b.assign(total, settled(total + value * weight))
                 b.assign(at, at + number["row_stride"])
-                b.assign(weight_at, weight_at + columns * lanes)
+                b.assign(weight_at, weight_at + taps.columns * lanes)
             to = b.point("to", output + (pixel * number["channels"] + channel))
             for lane, total in enumerate(totals):
                 b.store(to + microkernel.order[lane], microkernel.finish(total, record, lane).to(dtype))
@@ -186,10 +223,11 @@ def _run(microkernel: DepthwiseMicrokernel, taps: int, columns: int) -> Subrouti
             b.assign(weight_at, weight_at + number["to_next_weights"])
             b.assign(record_at, record_at + microkernel.records.shape[1])
         b.assign(at, at + number["to_next_pixel"])
+    rows = f"_from_{taps.first}_by_{taps.rows}_of_{taps.window_rows}" * (taps.rows is not None)
     return Subroutine(
-        f"depthwise_{microkernel.name}_{taps}_of_{columns}",
-        f"Pixels that have {taps} of a window's {columns} columns inside the image.",
+        f"depthwise_{microkernel.name}_{taps.count}_of_{taps.columns}{rows}",
+        f"Pixels that have {taps.count} of a window's {taps.columns} columns inside the image.",
         [(memories | number)[name] for name in ARGUMENTS],
         b.body,
-        microkernel.assembly(taps, columns),
+        microkernel.assembly(taps),
     )

@@ -89,6 +89,8 @@ class Tile:
 
 
 CopyWindow: TypeAlias = Callable[[Expr, ReceptiveField], None]  # copies a window's inputs to the slot given
+# Copies all of a pointwise layer's tile, given its first input, its channels and its count of pixels.
+CopyPixels: TypeAlias = Callable[[Pointer, Expr, Expr], None]
 
 
 def im2col_convolution(step: Conv) -> Convolution:
@@ -103,15 +105,23 @@ def im2col_convolution(step: Conv) -> Convolution:
 
 @contextmanager
 def each_tile(
-    b: Builder, layer: Convolution, source: Pointer, size: int, im2col: CopyWindow
+    b: Builder,
+    layer: Convolution,
+    source: Pointer,
+    size: int,
+    im2col: CopyWindow,
+    copy_pixels: CopyPixels | None = None,
 ) -> Iterator[Tile]:
     pixels = setting("pixels", layer.pixels)
     if layer.window.is_pointwise:
         with b.loop("first", pixels, step=size) as first:
             count = b.let("count", minimum(pixels - first, size)) if size > 1 else _ONE
-            with b.loop("slot", count if size > 1 else 1) as slot:
-                values = source + (first + slot) * setting("input_channels", layer.inputs)
-                im2col(slot, ReceptiveField(layer, values, None))
+            channels = setting("input_channels", layer.inputs)
+            if copy_pixels:
+                copy_pixels(source + first * channels, channels, count)
+            else:
+                with b.loop("slot", count if size > 1 else 1) as slot:
+                    im2col(slot, ReceptiveField(layer, source + (first + slot) * channels, None))
             yield Tile(first, count)
     elif size == 1:
         with each_pixel(b, layer.batch, layer.window) as pixel:

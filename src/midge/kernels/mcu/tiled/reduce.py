@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from midge.dtypes import INDEX, INT8, INT32
-from midge.ir import Builder, Expr, Pointer, const, evaluate, minimum, setting
-from midge.ir.assembly import settled
+from midge.ir import Builder, Expr, Memory, Pointer, const, evaluate, minimum, setting, variable
+from midge.ir.assembly import Assembly, settled
+from midge.ir.statements import Subroutine
 from midge.isa import Target
 from midge.kernels.common.loops import Axis, kept_and_reduced, nest, operands, reduction_axes
 from midge.kernels.common.window import each_pixel
@@ -50,6 +51,22 @@ def _combine_four(k: KernelBuilder, combine: Combine, grid: Grid, to: Pointer) -
             k.assign(total, settled(combined) if combine is Combine.SUM else combined)
     for lane, total in enumerate(totals):
         k.store(to + lane, total.to(dtype))
+
+
+def combine_sixteen(k: KernelBuilder, combine: Combine, grid: Grid, to: Pointer, assembly: Assembly) -> None:
+    """Calls a vector loop, whose arguments are those of its twin here."""
+    dtype = to.memory.dtype
+    memories = [Memory("results", dtype, writable=True), Memory("input", INT8)]
+    numbers = [variable(name, INDEX) for name in ("columns", "column_stride", "rows", "row_stride")]
+    b, (results, source) = Builder(), map(Pointer.at, memories)
+    with b.loop("lane", 16) as lane:
+        total = b.mutable("total", combine.start(dtype))
+        with Grid(source, *numbers).each(b) as values:
+            b.assign(total, combine(total, values[lane].to(dtype)))
+        b.store(results + lane, total)
+    name = f"{combine.name.lower()}_of_sixteen"
+    loop = Subroutine(name, "For sixteen columns.", [*memories, *numbers], b.body, assembly)
+    k.call(loop, to, grid.source, grid.columns, grid.column_stride, grid.rows, grid.row_stride)
 
 
 @dataclass(frozen=True)
