@@ -63,6 +63,20 @@ def test_the_least_ram_equals_tflm_as_c(dtype):
     replace(BOTTLENECK, build=lambda b, rng: bottleneck(b, rng, dtype)).check(engine)
 
 
+def test_cheap_bands_are_the_default_where_they_save_much_of_a_large_arena():
+    def build(b, rng):
+        x = layers.conv(b, rng, layers.feed(b, rng, (1, 48, 32, 1)), 16, activation="RELU")
+        return layers.pool(b, x, "MAX_POOL_2D", stride=2)
+
+    def engine(model, runs):
+        export, whole = (generate(prepared(model), optimize=goal) for goal in ("balanced", "speed"))
+        assert export.ram_bytes < whole.ram_bytes / 2 and not whole.compiled.cascades
+        return run_on_host(export, runs)
+
+    Case("wide", build).check(engine)
+    assert not generate(prepared(BOTTLENECK.model())).compiled.cascades
+
+
 @every_core
 @pytest.mark.parametrize("optimize", ["ram", "flash", "speed"])
 def test_each_goal_equals_tflm_on_a_device(core, optimize):

@@ -12,6 +12,7 @@ from midge.steps.base import readers_of
 
 _LONGEST_CASCADE = 12
 _COUNTS = (2, 4, 8, 16, 32)
+_LONGEST_CHEAP_CASCADE, _CHEAP_COUNTS = 4, (8, 16)  # which cost 1 to 3% more instructions
 
 
 class _Option(NamedTuple):
@@ -23,7 +24,10 @@ class _Option(NamedTuple):
 
 
 class Banding:
-    def __init__(self, layout: Layout, choices: Mapping[Step, Choice]) -> None:
+    def __init__(self, layout: Layout, choices: Mapping[Step, Choice], is_cheap: bool = False) -> None:
+        self._longest, self._counts = (
+            (_LONGEST_CHEAP_CASCADE, _CHEAP_COUNTS) if is_cheap else (_LONGEST_CASCADE, _COUNTS)
+        )
         self._layout, self._choices = layout, choices
         self._body, self._readers = layout.program.body, readers_of(layout.program)
         self._needs = [layout.least_bytes(step) for step in self._body]
@@ -67,13 +71,13 @@ class Banding:
 
     def _ending_at(self, stop: int) -> Iterator[_Option]:
         yield _Option(stop - 1, self._needs[stop - 1], None)
-        for start in range(stop - 2, max(stop - _LONGEST_CASCADE, 0) - 1, -1):
+        for start in range(stop - 2, max(stop - self._longest, 0) - 1, -1):
             steps = [step for step in self._body[start:stop] if is_row_wise(step)]
             if len(steps) < stop - start or not self._layout.saved_copies.isdisjoint(steps):
                 return
             peak, cascade = max(self._needs[start:stop]), Cascade.of(steps, 1, self._readers)
             if cascade and peak > self._floor and (whole := self._whole_bytes(cascade)) < peak:
-                for count in _COUNTS:
+                for count in self._counts:
                     cascade = replace(cascade, count=count)
                     yield _Option(start, whole + cascade.band_bytes, cascade)
 

@@ -32,6 +32,7 @@ from midge.steps import Computation, Map, Program, Step, walk
 from midge.steps.foreign import Host
 
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
+_WORTHWHILE_UNASKED, _LEAST_BANDED_UNASKED = 0.9, 16 * 1024
 _MOST_TRIES = 4
 _DEFAULTS = CompileOptions()
 
@@ -72,6 +73,8 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
     if budget is not None and plan.layout.arena_bytes > budget:
         plan = _in_bands(plan, target, options, budget)
+    elif target.has_scarce_memory and options.goal is Goal.BALANCED and options.keep is not Keep.TENSORS:
+        plan = _in_cheap_bands(plan, target, options)
     layout, choices, cascades = plan
     needs = f"{program.graph.source}: the model needs an arena of {layout.arena_bytes:,} bytes"
     limits.ARENA_BYTES.check(layout.arena_bytes, needs)
@@ -128,6 +131,19 @@ def _within(ceiling: int, plan: _Plan, target: Target) -> _Plan:
         return plan
     lean = _Plan(lay_out(layout.program, choices | leaner, Keep.OUTPUTS, target), choices | leaner)
     return lean if lean.layout.scratch_bytes < layout.scratch_bytes else plan
+
+
+def _in_cheap_bands(plan: _Plan, target: Target, options: CompileOptions) -> _Plan:
+    """One short cascade, where that saves much of a large arena."""
+    wanted = plan.layout.scratch_bytes * _WORTHWHILE_UNASKED
+    if plan.layout.scratch_bytes < _LEAST_BANDED_UNASKED:
+        return plan
+    banding = Banding(plan.layout, plan.choices, is_cheap=True)
+    cascades = banding.within(int(banding.least_bytes / _WORTHWHILE))
+    if len(cascades) != 1 or banding.least_bytes > wanted:
+        return plan
+    banded = _plan(banding.program(cascades), target, options)._replace(cascades=cascades)
+    return banded if banded.layout.scratch_bytes <= wanted else plan
 
 
 def _in_bands(plan: _Plan, target: Target, options: CompileOptions, budget: int) -> _Plan:

@@ -63,7 +63,7 @@ class Check:
     ram_budget: int | None
     flash_budget: int | None
     fits: bool  # surely so, for all the error of an estimate
-    banded_arena_bytes: int | None  # the arena, if the budget for RAM made layers run in bands
+    banded_arena_bytes: int | None  # the arena, if there is a budget for RAM and layers run in bands
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]  # of tensors whose scales leave them no values, in any runtime
     other_arithmetics: tuple[str, ...]  # those whose integers can differ from "tflm"'s
