@@ -141,6 +141,18 @@ def test_only_the_tensors_that_need_it_get_16_bits():
     assert not midge.quantize(model, data, task="regression", max_loss=5 * result.int8_loss).widened
 
 
+def test_a_variance_that_rounds_to_nothing_is_widened_first():
+    def normalized(b):
+        x = b.input((1, 16))
+        variance = b.op("ADD", [b.op("MEAN", [b.op("SQUARE", [x]), [1]], keep_dims=True), 1e-6])
+        return b.op("MUL", [x, b.op("RSQRT", [variance])])
+
+    loud_and_quiet = normal(100, 16) * np.geomspace(1, 20, 100, dtype=np.float32)[:, None]
+    result = nearest(model_of(normalized), loud_and_quiet)
+    assert result.widened and all(0 <= each.error_share <= 1 for each in result.widened)
+    assert result.searched.loss < result.int8_loss / 5
+
+
 def test_a_collapsed_model_is_no_success(tmp_path):
     model = model_of(cancelling)
     with pytest.raises(midge.GoalError, match=r"loses [0-9.]+ points, where --max-loss allows 1\.") as raised:

@@ -25,9 +25,8 @@ class _Option(NamedTuple):
 
 class Banding:
     def __init__(self, layout: Layout, choices: Mapping[Step, Choice], is_cheap: bool = False) -> None:
-        self._longest, self._counts = (
-            (_LONGEST_CHEAP_CASCADE, _CHEAP_COUNTS) if is_cheap else (_LONGEST_CASCADE, _COUNTS)
-        )
+        self._longest = _LONGEST_CHEAP_CASCADE if is_cheap else _LONGEST_CASCADE
+        self._counts: Sequence[int] = _CHEAP_COUNTS if is_cheap else _COUNTS
         self._layout, self._choices = layout, choices
         self._body, self._readers = layout.program.body, readers_of(layout.program)
         self._needs = [layout.least_bytes(step) for step in self._body]

@@ -44,7 +44,9 @@ class Sensitivity:
                     self._offsets[tensor][...] = error(self._clean.tensor(tensor).reshape(tensor.shape))
                 if states:
                     noisy.restore(states[number])
-                effects[number] = self._distance(expected, noisy.run(inputs, run.is_first))
+                # A variance that is rounded to 0 leads to NaN, which counts as the loss of the output.
+                moved = [np.where(np.isfinite(x), x, 0) for x in noisy.run(inputs, run.is_first)]
+                effects[number] = self._distance(expected, moved)
                 if states:
                     states[number] = noisy.snapshot()
                 for tensor in errors:
