@@ -1,6 +1,6 @@
 """Chooses which layers run as cascades (see passes/bands.py), for the least RAM or to meet a budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
