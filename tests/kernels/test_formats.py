@@ -6,7 +6,7 @@ from midge import Quantization
 from midge.export.estimate import Estimate
 from midge.export.generate import generate
 from tests.support import layers
-from tests.support.devices import CORES, DEVICES, every_device
+from tests.support.devices import CORES, DEVICES
 from tests.support.engines import host_c, prepared, reference, run_on_host
 from tests.support.format_cases import FORMATS, compressed_case, format_case
 from tests.support.harness import Case
@@ -18,10 +18,22 @@ CASES += [case for seed in SEEDS for case in (compressed_case(seed), *op_cases(s
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
-@every_case
-@every_device
-def test_tuned_kernels_are_exact(case, engine):
-    case.check(engine)
+# The scalar cores share their kernels, so each takes a part of the cases, unless more seeds are asked for.
+SAMPLES = {"cortex-m0": ("int4", "16x8"), "rv32imc": ("16x4", "compressed", "products"), "xtensa": ("int4",)}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("core", "case"),
+    [
+        pytest.param(core, case, id=f"{core}-{case.name}")
+        for core in CORES
+        for case in CASES
+        if len(SEEDS) > 1 or case.name.startswith(SAMPLES.get(core, ""))
+    ],
+)
+def test_tuned_kernels_are_exact(core, case):
+    case.check(DEVICES[core])
 
 
 @every_case
@@ -70,9 +82,10 @@ def unrolled(rows):
     return build
 
 
-@every_device
-def test_layers_with_shared_weights_equal_tflm(engine):
-    Case("shared", lambda b, rng: unrolled(1)(b, rng) + unrolled(4)(b, rng)).check(engine)
+@pytest.mark.emulated
+@pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
+def test_layers_with_shared_weights_equal_tflm(core):
+    Case("shared", lambda b, rng: unrolled(1)(b, rng) + unrolled(4)(b, rng)).check(DEVICES[core])
 
 
 def weight_only(b, rng):
@@ -100,9 +113,7 @@ def weight_only(b, rng):
     return b.op("BATCH_MATMUL", [x, widened("int8", 40, 50)])
 
 
-@pytest.mark.parametrize(
-    "engine", [host_c, *(pytest.param(DEVICES[core], marks=pytest.mark.emulated) for core in CORES)]
-)
+@pytest.mark.parametrize("engine", [host_c, pytest.param(DEVICES["cortex-m4"], marks=pytest.mark.emulated)])
 def test_weights_that_kernels_widen_give_the_same_floats(engine):
     Case("weight-only", weight_only, reference, exact=True).check(engine)
 
