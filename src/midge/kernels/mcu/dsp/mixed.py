@@ -43,9 +43,9 @@ def lean_mixed_convolution(step: Conv, target: Target) -> Kernel | None:
 def _layer(step: Conv) -> Convolution | None:
     """The int8 kernels can requantize to int16 too, and their merged weights save an instruction.
 
-    But the one for three pixels stores its scales among its weights, which then cannot be shared.
+    But they store their scales among their weights, which then cannot be shared.
     """
-    if step.has_palette or (step.shares_weights and step.output.size >= 3 * step.output.shape[3]):
+    if step.has_palette or step.shares_weights:
         return mixed_layer(step, takes_int8=True)
     is_theirs = step.input.dtype is INT8 and isinstance(step.epilogue, Requantize) and not has_nibbles(step)
     return None if is_theirs else mixed_layer(step)
