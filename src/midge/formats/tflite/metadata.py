@@ -22,7 +22,7 @@ from midge.graph import Graph
 
 MAX_LABEL_BYTES = 2**24  # of all the label files
 
-PREPROCESSING, FRONT_END = "midge.preprocessing", "midge.front_end"  # data/packed.py has their format
+PREPROCESSING, FRONT_END = "midge_preprocessing", "midge_front_end"  # data/packed.py has their format
 MODEL_METADATA, IDENTIFIER = "TFLITE_METADATA", b"M001"
 # The fields' places in their tables, as metadata_schema.fbs declares them.
 MODEL_SUBGRAPHS, MODEL_PARSER_VERSION = 3, 7
