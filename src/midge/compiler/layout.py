@@ -10,7 +10,7 @@ from midge.compiler.lifetimes import Lifetimes
 from midge.compiler.options import Keep
 from midge.isa import Target
 from midge.kernels import Choice
-from midge.passes import Aliases, Nesting, find_aliases, reorder
+from midge.passes import Aliases, Footprint, Nesting, find_aliases, reorder
 from midge.steps import Buffer, Origin, Program, Step, Storage, walk
 
 _SEARCH_EFFORT = 60_000  # blocks placed: a fraction of a second
@@ -86,7 +86,10 @@ def lay_out(program: Program, choices: Mapping[Step, Choice], keep: Keep, target
 
     if not target.has_scarce_memory:
         return attempt(program, Nesting.NONE if keep is Keep.TENSORS else Nesting.ALL)
-    orders = {tuple(ordered.body): ordered for ordered in (program, reorder(program))}.values()
+    footprints = {
+        s: Footprint(choice.kernel.scratch_bytes, choice.safe_offsets) for s, choice in choices.items()
+    }
+    orders = {tuple(ordered.body): ordered for ordered in (program, reorder(program, footprints))}.values()
     nestings = {
         frozenset(find_aliases(program, nesting).hosts): nesting
         for nesting in (Nesting.ALL, Nesting.SLICES, Nesting.CONCATENATIONS, Nesting.NONE)

@@ -102,8 +102,9 @@ class _Simulation:
         never = output.size
         overwritten_by = np.full(self._arena.size, never, np.int32)
         self._in(overwritten_by, output)[...] = np.arange(never).reshape(*output.shape, 1)
-        in_order = step in self._choices and source in self._choices[step].safe_offsets
-        last_readers = _last_readers(step, source) if in_order else np.array(never)
+        last_readers = np.array(never)
+        if (choice := self._choices.get(step)) and source in choice.safe_offsets:
+            last_readers = _last_readers(step, source, choice.kernel.reads_ahead)
         if (self._in(overwritten_by, source) < last_readers[..., None]).any():
             raise UnsoundLayout(f"{where} overwrites {source.buffer.name!r} while it still reads it")
 
@@ -132,13 +133,17 @@ def _bytes_of(view: View, buffer: Array) -> Array:
     return View(view.buffer, (*view.shape, size), strides, view.offset * size).within(buffer)
 
 
-def _last_readers(step: Step, source: View) -> Array:
-    """For each element of the source, the index of the last output that reads it, or -1."""
+def _last_readers(step: Step, source: View, reads_ahead: bool) -> Array:
+    """For each element of the source, the index of the last output that waits for it to be read, or -1."""
     outputs = np.arange(step.writes[0].size).reshape(step.writes[0].shape)
     if isinstance(step, Map):
         return outputs
     assert isinstance(step, Conv | Pool)
-    last = np.full((*source.shape[:3], 1), -1)
+    if not reads_ahead:
+        outputs = outputs[..., -1:]
+    elif not (isinstance(step, Conv) and step.is_depthwise):
+        outputs = outputs[..., :1]
+    last = np.full((*source.shape[:3], outputs.shape[3]), -1)
     for _, _, readers, cells in step.window.taps():
-        last[cells] = np.maximum(last[cells], outputs[readers][..., -1:])
+        last[cells] = np.maximum(last[cells], outputs[readers])
     return last

@@ -20,6 +20,7 @@ class Kernel:
     views: dict[Memory, View]  # for each parameter that is not a table of the kernel's own
     scratch_bytes: int = 0
     word_aligned: View | None = None  # an input that the layout must start at a multiple of four bytes
+    reads_ahead: bool = False  # it never reads what an output came from once it has stored that output
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""

@@ -21,7 +21,9 @@ class Choice:
 
 
 def select_kernel(step: Computation, target: Target, most_scratch: int | None = None) -> Choice:
-    offsets = safe_offsets(step) if target.has_scarce_memory else {}
+    def offsets(kernel: Kernel) -> dict[View, int]:
+        return safe_offsets(step, kernel.reads_ahead) if target.has_scarce_memory else {}
+
     declined: dict[str, str] = {}
     for family, candidate in _candidates(type(step), target, is_lean=most_scratch is not None):
         name = f"{family.name or target.name}.{candidate.__name__}"
@@ -31,14 +33,16 @@ def select_kernel(step: Computation, target: Target, most_scratch: int | None = 
                     raise Declined("its scratch would take the arena past TFLM's")
                 kernel.function.may_round = step.may_reorder
                 clamps = kernel.confine() if target.backend is Backend.LLVM else None
-                return Choice(name, kernel, declined, offsets if family.writes_in_order else {}, clamps)
+                return Choice(
+                    name, kernel, declined, offsets(kernel) if family.writes_in_order else {}, clamps
+                )
         except Declined as reason:
             declined[name] = str(reason)
     if isinstance(step, Conv):
         kernel = generic.convolution(step, packs=target.has_scarce_memory)
     else:
         kernel = generic.KERNELS[type(step)](step)
-    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets, kernel.confine())
+    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets(kernel), kernel.confine())
 
 
 def _candidates(form: type, target: Target, is_lean: bool) -> Iterator[tuple[KernelFamily, Candidate]]:

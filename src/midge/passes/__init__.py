@@ -6,7 +6,7 @@ from midge.passes.constant_channels import restate_constant_channels
 from midge.passes.constants import lengthen_runs, widen_constants
 from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
-from midge.passes.order import reorder
+from midge.passes.order import Footprint, reorder
 from midge.passes.padding import fold_padding
 from midge.passes.stored_weights import decode_in_kernels, mark_shared_weights, widen_in_kernels
 from midge.passes.tables import tabulate_chains
@@ -14,6 +14,7 @@ from midge.passes.tables import tabulate_chains
 __all__ = [
     "Aliases",
     "Cascade",
+    "Footprint",
     "Nesting",
     "decode_in_kernels",
     "find_aliases",

@@ -74,7 +74,7 @@ def test_state_is_not_reordered_past_an_op_that_can_end_the_inference():
             ]
         )
     )
-    assert [step.origin.index for step in reorder(program).body if step.origin.index < 2] == [0, 0, 1]
+    assert [step.origin.index for step in reorder(program, {}).body if step.origin.index < 2] == [0, 0, 1]
 
 
 def test_refuses_an_output_of_another_depth():

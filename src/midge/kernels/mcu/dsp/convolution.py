@@ -5,6 +5,7 @@ Weights:  [pair of filters][its words, as `operands` packs them, amid those of i
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
                         k.store(first + (places[slot] + channel), finish(total))
     if epilogue:
         apply_narrow_clamp(k, layer, output)
-    return k.finish()
+    return replace(k.finish(), reads_ahead=True)
 
 
 class WideningIm2col:

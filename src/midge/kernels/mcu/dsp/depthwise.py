@@ -51,7 +51,7 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
         return None
     layer, microkernel, finish = in_words(step)
     microkernel = replace(microkernel, assembly=partial(_assembly, finish))
-    return replace(depthwise_kernel(step, layer, microkernel), word_aligned=step.input)
+    return replace(depthwise_kernel(step, layer, microkernel), word_aligned=step.input, reads_ahead=True)
 
 
 def in_words(step: Conv) -> tuple[Convolution, DepthwiseMicrokernel, list[str]]:

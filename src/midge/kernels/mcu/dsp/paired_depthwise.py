@@ -31,7 +31,7 @@ def paired_depthwise(step: Conv, target: Target) -> Kernel | None:
         raise Declined("its window has no two columns, or is too large to unroll")
     assembly = partial(_assembly, finish)
     microkernel = replace(microkernel, name=f"{microkernel.name}_paired", in_pairs=True, assembly=assembly)
-    return replace(depthwise_kernel(step, layer, microkernel), word_aligned=step.input)
+    return replace(depthwise_kernel(step, layer, microkernel), word_aligned=step.input, reads_ahead=True)
 
 
 def _assembly(finish: list[str], taps: Taps) -> Assembly:
