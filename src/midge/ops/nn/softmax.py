@@ -94,10 +94,10 @@ def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
         )
 
     def weight(value: Expr, largest: Expr) -> Expr:
-        return weights[largest.to(INT32) - value.to(INT32)]
+        return weights[(largest.to(INT32) - value.to(INT32)) & 0xFF]
 
     def term(value: Expr, largest: Expr) -> Expr:
-        return rounding_divide_by_pot(weight(value, largest), _SUM_BITS).to(sum_type)
+        return _halve_rounding(weight(value, largest) >> _SUM_BITS - 1).to(sum_type)
 
     def invert(total: Expr) -> Expr:
         normalised = (total << leading_zeros(total)) >> (sum_type.bits - 32)
@@ -106,11 +106,15 @@ def _from_bytes(node: Node, x: Value, output: Value, beta: float) -> _Recipe:
     def share(value: Expr, largest: Expr, total: Expr, inverse: Expr) -> Expr:
         shift = _top_bit(total) + (_SUM_BITS - dtype.bits)
         # Past 31, as with 512 equal logits, TFLM aborts. The share then rounds to nothing.
-        product = multiply_q31(select(shift > 31, 0, inverse), weight(value, largest))
-        steps = rounding_divide_by_pot(product, clamp(shift, 1, 31))
-        return minimum(steps + dtype.min, dtype.max).to(dtype)
+        steps = _halve_rounding(multiply_q31(inverse, weight(value, largest)) >> clamp(shift - 1, 1, 31))
+        return clamp(steps + dtype.min, dtype.min, dtype.max).to(dtype)
 
     return _Recipe(term, invert, share)
+
+
+def _halve_rounding(x: Expr) -> Expr:
+    """The last bit of a division with rounding. Weights are never negative, so ties simply go up."""
+    return (x + 1) >> 1
 
 
 @dataclass(frozen=True)
