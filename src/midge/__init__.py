@@ -9,6 +9,7 @@ from midge.export.vendor import VendorKernel, VendorOp
 from midge.graph import Quantization
 from midge.limits import set_limits
 from midge.targets import supported_isas
+from midge.tools.blob import BlobError, BlobResult, make_blob
 from midge.tools.check import Check, check
 from midge.tools.convert import Conversion, convert
 from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
@@ -21,6 +22,8 @@ from midge.tools.report import Report, report
 __version__ = "0.1.0"
 
 __all__ = [
+    "BlobError",
+    "BlobResult",
     "BudgetError",
     "Check",
     "Classification",
@@ -61,6 +64,7 @@ __all__ = [
     "export_c",
     "functional",
     "load",
+    "make_blob",
     "profile",
     "quantize",
     "report",

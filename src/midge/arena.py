@@ -5,9 +5,10 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _MOST_RIVALRIES = 2**21  # each takes time and memory, and n blocks can have n * n / 2
+_LIKELY_ORDERS = 5  # that `plan` begins with
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,42 @@ def first_fit(
     return _Packer(requests, alignment).place([block for block in order if block not in fixed], fixed)
 
 
+def fill(
+    requests: Sequence[Request], alignment: int, order: Sequence[int], capacity: int, effort: int
+) -> dict[int, int]:
+    """The offsets of the blocks that fit in `capacity` bytes, if those earlier in `order` come first.
+
+    Where a block finds no gap, all are placed anew, until about `effort` blocks have been placed.
+    """
+    if _count_rivalries(requests) > _MOST_RIVALRIES:
+        ends = zip(
+            order, itertools.accumulate(align(requests[n].size, alignment) for n in order), strict=True
+        )
+        return {n: end - align(requests[n].size, alignment) for n, end in ends if end <= capacity}
+    packer, offsets, chosen = _Packer(requests, alignment), [-1] * len(requests), list[int]()
+    for block in (block for block in order if align(requests[block].size, alignment) <= capacity):
+        offset = packer.lowest_gap(block, offsets)
+        if offset + align(requests[block].size, alignment) <= capacity:
+            offsets[block] = offset
+            chosen.append(block)
+        elif effort > 0:
+            effort -= _LIKELY_ORDERS * (len(chosen) + 1)
+            if (anew := plan(subset(requests, [*chosen, block]), alignment)).size <= capacity:
+                chosen.append(block)
+                for each, moved in zip(chosen, anew.offsets, strict=True):
+                    offsets[each] = moved
+    return {block: offsets[block] for block in chosen}
+
+
+def subset(requests: Sequence[Request], blocks: Sequence[int]) -> list[Request]:
+    """Only these blocks, numbered in this order."""
+    numbers = {block: number for number, block in enumerate(blocks)}
+    return [
+        replace(each, safe_offsets={numbers[n]: gap for n, gap in each.safe_offsets.items() if n in numbers})
+        for each in map(requests.__getitem__, blocks)
+    ]
+
+
 def _count_rivalries(requests: Sequence[Request]) -> int:
     """The pairs of blocks that are alive together."""
     lasts = sorted(request.last for request in requests)
@@ -98,17 +135,21 @@ class _Packer:
         for block, offset in (fixed or {}).items():
             offsets[block] = offset
         for block in order:
-            barred = [
-                (offsets[rival] - below, offsets[rival] + above)
-                for rival, below, above in self._rivals[block]
-                if offsets[rival] >= 0
-            ]
-            offset = 0
-            for start, stop in sorted(barred):
-                if start < offset < stop:
-                    offset = stop
-            offsets[block] = offset
+            offsets[block] = self.lowest_gap(block, offsets)
         return Plan(offsets, max(map(sum, zip(offsets, self._sizes, strict=True)), default=0))
+
+    def lowest_gap(self, block: int, offsets: Sequence[int]) -> int:
+        """A block that has no place yet has the offset -1."""
+        barred = [
+            (offsets[rival] - below, offsets[rival] + above)
+            for rival, below, above in self._rivals[block]
+            if offsets[rival] >= 0
+        ]
+        offset = 0
+        for start, stop in sorted(barred):
+            if start < offset < stop:
+                offset = stop
+        return offset
 
     def suspects(self, plan: Plan, rng: random.Random) -> list[int]:
         """One or two blocks worth moving: a walk down from one at the top, through what each rests on."""

@@ -2,6 +2,7 @@
 
 import click
 
+from midge.cli.blob import blob
 from midge.cli.check import check
 from midge.cli.convert import convert
 from midge.cli.diff import diff
@@ -17,7 +18,7 @@ from midge.cli.run import run
 
 @click.group(
     cls=Commands,
-    commands=[run, check, convert, quantize, diff, eval_command, export, profile, report],
+    commands=[run, check, convert, quantize, diff, eval_command, export, blob, profile, report],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="midge")

@@ -25,6 +25,15 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 @click.option("--weights-section", metavar="SECTION", help="The linker section for the weights.")
 @click.option("--code-section", metavar="SECTION", help="The linker section for the kernels.")
 @click.option("--vendor", metavar="PROFILE", multiple=True, help="Vendor kernels: a profile or a .py file.")
+@click.option("--updatable", is_flag=True, help="Put the weights in a blob, which `midge blob` can replace.")
+@click.option("--fast-ram", metavar="SIZE", help="Put the hottest tensors in a second region of this size.")
+@click.option(
+    "--caller-buffers", is_flag=True, help="Take the inputs and outputs in the caller's own buffers."
+)
+@click.option("--slice-work", metavar="N", help="Add an invoke in slices of at most this work, such as 100K.")
+@click.option(
+    "--tflm-header", metavar="ARRAY", help="Add TFLM's C++ interface, with the model as this array."
+)
 @model_options
 @click.option(
     "--verify", is_flag=True, help="First run the export under QEMU, and compare it with the desktop."
@@ -68,6 +77,9 @@ def _print_result(result: ExportResult, folder: Path) -> None:
     click.echo(f"Wrote {files} in {place}, for {result.target}. Its identity is {result.identity}.")
     sizes: dict[str, int | None] = {"arena": result.arena_bytes, "stack": result.stack_bytes}
     notes = {"stack": " at most"}
+    if result.fast_bytes is not None:
+        notes["arena"] = f", of which {result.fast_bytes:,} are for fast RAM"
+    sizes["blob"], notes["blob"] = result.blob_bytes, f", for the architecture {result.architecture}"
     if found := result.verification:
         where = "on this machine" if result.target == "c99" else "under QEMU"
         runs = "1 run equals" if found.runs == 1 else f"{found.runs} runs equal"

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
+from midge.compiler.blob import Blob
 from midge.compiler.layout import Layout
+from midge.compiler.slices import Pauses
 from midge.dtypes import UINT8
 from midge.ir import Builder, Expr, Function, Memory, Pointer
-from midge.ir.statements import Body, Call, CallOut, OpBlock, Repeat, Return, Verbatim
-from midge.kernels import Choice
+from midge.ir.statements import Body, Call, CallOut, OpBlock, Pause, Repeat, Return, Verbatim
+from midge.kernels import Choice, Kernel
 from midge.steps import Block, Buffer, Fail, Origin, Step, Storage, Switch, View, While, walk
 from midge.steps.foreign import Host, Vendor
 
@@ -24,18 +26,24 @@ def _steps_to_poll_at(block: Block) -> Iterator[Step]:
 
 
 class Calls:
-    def __init__(self, choices: Mapping[Step, Choice], layout: Layout) -> None:
-        self._choices, self._layout = choices, layout
+    def __init__(
+        self, choices: Mapping[Step, Choice], layout: Layout, blob: Blob | None, pauses: Pauses | None
+    ) -> None:
+        self._choices, self._layout, self._blob, self._pauses = choices, layout, blob, pauses
         self._main = layout.program.main_index
-        self._scratch = Memory("scratch", UINT8, writable=True)
-        self._state = Memory("state", UINT8, writable=True)
+        inputs = {view.buffer for view in layout.program.inputs}
+        self._regions = {
+            region.name: Memory(region.name, UINT8, writable=region.buffer not in inputs)
+            for region in layout.regions
+        }
         self._constants: dict[Buffer, Memory] = {}
         self._polled = set(_steps_to_poll_at(layout.program.body))
         self.failures: dict[int, str] = {}
         self.hosts: dict[int, Host] = {}  # by the status of their failure
 
     def function(self, name: str, block: Block) -> Function:
-        return Function(name, [self._scratch, self._state], self._block(block, within=None))
+        parameters = [*self._regions.values(), *([self._blob.memory] if self._blob else [])]
+        return Function(name, parameters, self._block(block, within=None))
 
     def _block(self, block: Block, within: Origin | None) -> Body:
         body: Body = []
@@ -53,10 +61,12 @@ class Calls:
         return body
 
     def _step(self, b: Builder, step: Step) -> None:
+        if self._pauses and step in self._pauses.before:
+            b.add(Pause())
         match step:
             case While():
                 test, body = (self._block(block, step.origin) for block in step.blocks)
-                b.add(Repeat(test, self._scalar(step.condition), body))
+                b.add(Repeat([Pause(), *test] if self._pauses else test, self._scalar(step.condition), body))
             case Switch():
                 self._switch(b, step, list(step.cases))
             case Fail():
@@ -66,10 +76,10 @@ class Calls:
                     {f"{role}{index}": view for index, view in enumerate(views)}
                     for role, views in (("input", step.inputs), ("output", step.outputs))
                 )
-                b.add(CallOut(step.name, *self._named(inputs, outputs), self._status(step)))
+                b.add(CallOut(step.name, *self._named(step, inputs, outputs), self._status(step)))
             case Vendor():
                 otherwise = self._block(step.replaces, step.origin) if step.guard else []
-                parameters, arguments = self._named(step.inputs, step.outputs)
+                parameters, arguments = self._named(step, step.inputs, step.outputs)
                 b.add(
                     Verbatim(
                         step.code, step.headers, parameters, arguments, step.guard, otherwise, step.is_cpp
@@ -77,11 +87,14 @@ class Calls:
                 )
             case _:
                 kernel = self._choices[step].kernel
-                arguments = [
-                    self._pointer(kernel.views[memory]) if memory in kernel.views else Pointer.at(memory)
-                    for memory in kernel.function.parameters
-                ]
+                arguments = [self._argument(step, kernel, memory) for memory in kernel.function.parameters]
                 b.add(Call(kernel.function, arguments))
+
+    def _argument(self, step: Step, kernel: Kernel, memory: Memory) -> Pointer:
+        view = kernel.views.get(memory)
+        if self._blob and memory in kernel.in_blob:
+            return self._blob.view(step, view) if view else self._blob.table(step, memory)
+        return self._pointer(view) if view else Pointer.at(memory)
 
     def _status(self, step: Fail | Host) -> int:
         status = len(self.failures) + 1
@@ -91,11 +104,14 @@ class Calls:
         return status
 
     def _named(
-        self, inputs: Mapping[str, View], outputs: Mapping[str, View]
+        self, step: Step, inputs: Mapping[str, View], outputs: Mapping[str, View]
     ) -> tuple[list[Memory], list[Pointer]]:
         views = {**inputs, **outputs}
         parameters = [Memory(name, view.dtype, writable=name in outputs) for name, view in views.items()]
-        return parameters, list(map(self._pointer, views.values()))
+        return parameters, [
+            self._blob.view(step, view) if self._blob and view.constant is not None else self._pointer(view)
+            for view in views.values()
+        ]
 
     def _switch(self, b: Builder, step: Switch, values: list[int]) -> None:
         if not values:
@@ -115,7 +131,8 @@ class Calls:
             if buffer not in self._constants:
                 self._constants[buffer] = Memory(buffer.name, buffer.dtype, data=buffer.data)
             return Pointer.at(self._constants[buffer], view.offset)
-        offset = self._layout.offsets[buffer] + view.offset * buffer.dtype.size
-        if buffer.storage is Storage.STATE:
-            return Pointer.at(self._state, offset - self._layout.scratch_bytes)
-        return Pointer.at(self._scratch, offset)
+        offset, region = (
+            self._layout.offsets[buffer] + view.offset * buffer.dtype.size,
+            self._layout.region_of(view),
+        )
+        return Pointer.at(self._regions[region.name], offset - region.start)

@@ -29,12 +29,13 @@ class Keep(enum.Enum):
 
     OUTPUTS = enum.auto()
     INPUTS = enum.auto()  # and the outputs
+    APART = enum.auto()  # the same, and each in memory of its own, which the caller may provide
     TENSORS = enum.auto()  # all those of the main subgraph
 
     def views(self, program: Program) -> list[View]:
         if self is Keep.TENSORS:
             return list(program.tensors.values())
-        return program.outputs + (program.inputs if self is Keep.INPUTS else [])
+        return program.outputs + (program.inputs if self is not Keep.OUTPUTS else [])
 
 
 @dataclass(frozen=True)
@@ -42,3 +43,11 @@ class CompileOptions:
     keep: Keep = Keep.INPUTS
     goal: Goal = Goal.BALANCED
     arena_budget: int | None = None  # one that cannot be met gives the smallest arena that was found
+    fast_bytes: int | None = None  # the size of a second, faster region for the hottest buffers
+    slice_cost: int | None = None  # the most work between two pauses, as `passes.cost` counts it
+    is_updatable: bool = False  # the values go in a blob
+
+    @property
+    def has_context(self) -> bool:
+        """Whether an inference needs more from its caller than a scratch and a state."""
+        return self.is_updatable or self.keep is Keep.APART or bool(self.fast_bytes or self.slice_cost)

@@ -6,24 +6,31 @@ from typing import NamedTuple
 
 from midge import limits
 from midge.compiler.banding import Banding
+from midge.compiler.blob import Blob, with_values_in_a_blob
 from midge.compiler.calls import Calls
-from midge.compiler.layout import Layout, lay_out
+from midge.compiler.layout import Layout, lay_out, with_fast_region
 from midge.compiler.options import CompileOptions, Goal, Keep
 from midge.compiler.proof import prove
-from midge.errors import ModelError
+from midge.compiler.slices import Pauses
+from midge.errors import InputError, ModelError
 from midge.ir import Function
 from midge.isa import Backend, Target
 from midge.kernels import Choice, select_kernel
 from midge.lower.tflm_arena import head_bytes
 from midge.passes import (
     Cascade,
+    Uncuttable,
+    cost,
+    cut_into_pieces,
     decode_in_kernels,
     fold_padding,
     free_float_order,
     lengthen_runs,
+    make_updatable,
     mark_shared_weights,
     remove_dead_filters,
     restate_constant_channels,
+    separate_outputs,
     tabulate_chains,
     widen_constants,
     widen_in_kernels,
@@ -34,12 +41,13 @@ from midge.steps.foreign import Host
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
 _WORTHWHILE_UNASKED, _LEAST_BANDED_UNASKED = 0.9, 16 * 1024
 _MOST_TRIES = 4
+_MOST_SLICES = 2048
 _DEFAULTS = CompileOptions()
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """`reset` and `invoke` take the scratch and the state, and return 0 or the key of a failure."""
+    """`reset` and `invoke` take each region and then any blob, and return 0 or the key of a failure."""
 
     program: Program
     target: Target
@@ -52,6 +60,7 @@ class Compiled:
     hosts: dict[int, Host]  # by the status of their failure
     cascades: Sequence[Cascade]  # that run in bands
     unbanded: Layout
+    blob: Blob | None
 
 
 class _Plan(NamedTuple):
@@ -61,21 +70,16 @@ class _Plan(NamedTuple):
 
 
 def compile_program(program: Program, target: Target, options: CompileOptions = _DEFAULTS) -> Compiled:
-    if options.keep is not Keep.TENSORS:
-        if target.has_scarce_memory:
-            program = program if options.goal is Goal.SPEED else widen_in_kernels(program)
-            program = program if options.goal is Goal.FLASH else decode_in_kernels(program)
-            program = restate_constant_channels(mark_shared_weights(program))
-        else:
-            program = lengthen_runs(widen_constants(program))
-        program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)
+    program = program if options.keep is Keep.TENSORS else _simplified(program, target, options)
     plan = unbanded = _plan(free_float_order(program), target, options)
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
     if budget is not None and plan.layout.arena_bytes > budget:
         plan = _in_bands(plan, target, options, budget)
     elif target.has_scarce_memory and options.goal is Goal.BALANCED and options.keep is not Keep.TENSORS:
         plan = _in_cheap_bands(plan, target, options)
-    layout, choices, cascades = plan
+    layout, choices, cascades = _in_pieces(plan, target, options) if options.slice_cost else plan
+    if options.fast_bytes:
+        layout = with_fast_region(layout, choices, options.fast_bytes, target)
     needs = f"{program.graph.source}: the model needs an arena of {layout.arena_bytes:,} bytes"
     limits.ARENA_BYTES.check(layout.arena_bytes, needs)
     if target.backend is Backend.C:
@@ -83,7 +87,11 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
             raise ModelError(f"{needs}, which is more than exported C can address.")
         prove(layout, choices, options.keep)
     program = layout.program
-    calls = Calls(choices, layout)
+    blob = Blob(len(program.inputs + program.outputs)) if options.is_updatable else None
+    if blob:
+        choices = {step: with_values_in_a_blob(step, choice) for step, choice in choices.items()}
+    pauses = Pauses(program.body, options.slice_cost, layout.saved_copies) if options.slice_cost else None
+    calls = Calls(choices, layout, blob, pauses)
     reset, invoke = calls.function("reset", program.reset), calls.function("invoke", program.body)
     return Compiled(
         program,
@@ -97,7 +105,25 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
         calls.hosts,
         cascades,
         unbanded.layout,
+        blob,
     )
+
+
+def _simplified(program: Program, target: Target, options: CompileOptions) -> Program:
+    """An updatable program gets none of the passes that would leave a trace of its values in the code."""
+    if options.keep is Keep.APART:
+        program = separate_outputs(program)
+    if target.has_scarce_memory:
+        program = program if options.goal is Goal.SPEED else widen_in_kernels(program)
+        if options.is_updatable or options.goal is not Goal.FLASH:
+            program = decode_in_kernels(program)
+        program = restate_constant_channels(program if options.is_updatable else mark_shared_weights(program))
+    else:
+        program = lengthen_runs(widen_constants(program))
+    program = tabulate_chains(fold_padding(program))
+    if options.is_updatable:
+        return make_updatable(program)
+    return remove_dead_filters(program, target.channel_granule)
 
 
 def _plan(program: Program, target: Target, options: CompileOptions) -> _Plan:
@@ -112,6 +138,26 @@ def _plan(program: Program, target: Target, options: CompileOptions) -> _Plan:
     if target.has_scarce_memory and options.keep is Keep.OUTPUTS and options.goal is not Goal.SPEED:
         return _within(head_bytes(program.graph, program.main_index), plan, smallest)
     return plan
+
+
+def _in_pieces(plan: _Plan, target: Target, options: CompileOptions) -> _Plan:
+    """A copy that the layout saves is left whole. If the next layout makes it after all, it is cut then."""
+    most, program = options.slice_cost, plan.layout.program
+    assert most
+    if (least := -(-sum(map(cost, walk(program.body))) // _MOST_SLICES)) > most:
+        raise InputError(
+            f"{program.graph.source}: slices of {most:,} would be more than {_MOST_SLICES:,}, and each takes "
+            f"code. Allow at least {least:,}."
+        )
+    while True:
+        program, saved = plan.layout.program, plan.layout.saved_copies
+        if all(cost(step) <= most or step in saved for step in walk(program.body)):
+            return plan
+        try:
+            program = cut_into_pieces(program, most, saved)
+        except Uncuttable as error:
+            raise InputError(f"{program.graph.source}: {error}. Allow slices of at least that.") from None
+        plan = _plan(program, target, options)._replace(cascades=plan.cascades)
 
 
 def _within(ceiling: int, plan: _Plan, target: Target) -> _Plan:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from midge.compiler import Compiled, CompileOptions, Goal, Keep, compile_program
 from midge.emit.c.spelling import KEYWORDS
 from midge.errors import InputError
+from midge.export.blob import BlobFile
 from midge.export.source import source_files
 from midge.export.stack import StackBound, stack_bound
 from midge.export.vendor import VendorKernel, with_vendor_kernels
@@ -37,6 +38,7 @@ class Export:
     compiled: Compiled
     stack: StackBound
     files: dict[str, str]  # the text of each, by its name
+    blob: BlobFile | None = None
 
     @property
     def ram_bytes(self) -> int:
@@ -61,9 +63,15 @@ def generate(
     weights_section: str | None = None,
     code_section: str | None = None,
     vendor: Sequence[VendorKernel] = (),
+    updatable: bool = False,
+    fast_ram: int | None = None,
+    caller_buffers: bool = False,
+    slice_work: int | None = None,
+    tflm_header: str | None = None,
 ) -> Export:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in KEYWORDS:
-        raise InputError(f"the name {name!r} is not a C identifier. Use letters, digits and underscores.")
+    for each in (name, *([] if tflm_header is None else [tflm_header])):
+        if not isinstance(each, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", each) or each in KEYWORDS:
+            raise InputError(f"the name {each!r} is not a C identifier. Use letters, digits and underscores.")
     if name.lower() in _STANDARD_HEADERS:
         raise InputError(
             f"the name {name!r} would hide the standard header {name.lower()}.h. Choose another."
@@ -73,12 +81,23 @@ def generate(
             raise InputError(f"{section!r} is not the name of a linker section. One looks like '.itcm_text'.")
     if weights_section is not None and weights_section == code_section:
         raise InputError(f"the weights and the code cannot share the section {code_section!r}. Name two.")
-    options = CompileOptions(Keep.INPUTS if keep_input else Keep.OUTPUTS, Goal.named(optimize))
+    if updatable and vendor:
+        raise InputError(
+            "vendor kernels have their scales in their code, so no blob could update them. Choose one."
+        )
+    if 0 in (fast_ram, slice_work):
+        raise InputError(
+            "the fast RAM and the work of a slice must be above 0. For none, leave the option out."
+        )
+    keep = Keep.APART if caller_buffers else Keep.INPUTS if keep_input else Keep.OUTPUTS
+    options = CompileOptions(keep, Goal.named(optimize), None, fast_ram, slice_work, updatable)
     device = device_target(target)
     device = replace(device, alignment=max([device.alignment, *(kernel.alignment for kernel in vendor)]))
     compiled, stack = _compile(with_vendor_kernels(program, vendor), device, options, ram)
-    identity, files = source_files(compiled, stack, name, self_test, weights_section, code_section)
-    return Export(name, identity, compiled, stack, files)
+    identity, files, blob = source_files(
+        compiled, stack, name, self_test, weights_section, code_section, tflm_header
+    )
+    return Export(name, identity, compiled, stack, files, blob)
 
 
 def _compile(

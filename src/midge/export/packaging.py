@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from midge.errors import InputError
 from midge.export import esp_nn
+from midge.export.context import Context
 from midge.export.generate import Export
 from midge.export.rendering import render
 
@@ -61,6 +62,7 @@ def packaged_files(export: Export, package: str | None) -> dict[str, str]:
         "has_cpp": any(file.endswith(".cpp") for file in export.files),
         "target": export.compiled.target,
         "main": export.compiled.program.main,
+        "context": Context.of(export.compiled) if export.blob else None,
     }
     code = export.files | {f"{export.name}_cycles.h": render("cycles.h", **values)}
     code[f"{export.name}.c"] = layout.preamble + code[f"{export.name}.c"]

@@ -33,6 +33,7 @@ _FRAME_RATES = {
 }
 _ANY_CORE = (512, 16)  # which may have 64-bit words and wide vectors
 _ENTRY_BYTES = 136  # the API's functions, down to the one that calls the kernels
+_CONTEXT_BYTES = 48  # for the further functions of an API with a context
 _DEEP_ROUTINES = {Routine.DOUBLES, Routine.DOUBLE_DIVISION, Routine.LONG_DIVISION}
 
 
@@ -54,6 +55,11 @@ def stack_bound(compiled: Compiled) -> StackBound:
     unoptimized += _ENTRY_BYTES + max(
         unoptimized_frame(Census(each.body, target), target) for each in entries
     )
+    if compiled.options.has_context:  # on the stack of the plain API, and again as pointers in the functions
+        program = compiled.program
+        words = len(compiled.invoke.parameters) + len(program.inputs + program.outputs)
+        more = _CONTEXT_BYTES + 3 * _word_bytes(target) * words
+        optimized, unoptimized = optimized + more, unoptimized + more
     return StackBound(*(size + -size % 8 for size in (optimized, max(optimized, unoptimized))))
 
 

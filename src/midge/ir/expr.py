@@ -119,6 +119,7 @@ class Setting(Expr):
 
     name: str
     value: int | float
+    is_size: bool  # it follows from the model's architecture, so retraining leaves it as it is
 
 
 @dataclass(eq=False)
@@ -252,8 +253,8 @@ def const(value: Any, dtype: DType) -> Expr:
     return Const(dtype, 1, (), _scalar(value, dtype))
 
 
-def setting(name: str, value: Any, dtype: DType = INDEX) -> Expr:
-    return Setting(dtype, 1, (), name, _scalar(value, dtype))
+def setting(name: str, value: Any, dtype: DType = INDEX, is_size: bool = False) -> Expr:
+    return Setting(dtype, 1, (), name, _scalar(value, dtype), is_size or dtype is INDEX)
 
 
 def table(name: str, data: Array) -> Pointer:

@@ -123,6 +123,11 @@ class OpBlock:
 
 
 @dataclass(eq=False)
+class Pause:
+    """An invoke that runs in slices returns here, and goes on from here. Only for C."""
+
+
+@dataclass(eq=False)
 class Return:
     status: int
 
@@ -141,6 +146,7 @@ Statement: TypeAlias = (
     | CallOut
     | Verbatim
     | OpBlock
+    | Pause
     | Return
 )
 Body: TypeAlias = list[Statement]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from midge.dtypes import INDEX, INT32
+from midge.dtypes import INDEX, INT32, UINT8
 from midge.fixedpoint.formulas import Centre
 from midge.ir import Builder, Expr, Pointer, const, setting, table
 from midge.ir.confine import kept_within
@@ -85,7 +85,7 @@ def indexed(step: IndexedMap, loops: MapLoops = map_loops) -> Kernel:
 def product(step: Conv, x: Expr, weight: Expr) -> Expr:
     if step.accumulator.is_float:
         return x * weight
-    if step.weights_zero_point:
+    if step.weights_zero_point or (step.is_updatable and step.input.dtype is UINT8):
         weight = Centre(step.weights_zero_point, "weights")(weight)
     x = Centre(step.input_zero_point)(x)
     return (x * weight.to(x.dtype)).to(step.accumulator)

@@ -21,6 +21,7 @@ class Kernel:
     scratch_bytes: int = 0
     word_aligned: View | None = None  # an input that the layout must start at a multiple of four bytes
     reads_ahead: bool = False  # it never reads what an output came from once it has stored that output
+    in_blob: frozenset[Memory] = frozenset()  # the constant parameters that an update replaces
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""

@@ -50,7 +50,7 @@ def find_aliases(program: Program, nesting: Nesting, alignment: int = 1) -> Alia
             and written[view.buffer] == view.buffer.size
         )
 
-    aliases = Aliases()
+    aliases, apart = Aliases(), inputs | {view.buffer for view in program.moved_outputs or ()}
     for step in steps:
         if not (
             isinstance(step, Map)
@@ -60,7 +60,7 @@ def find_aliases(program: Program, nesting: Nesting, alignment: int = 1) -> Alia
             continue
         source, result = step.inputs[0], step.output
         for kind, guest, host in ((Nesting.SLICES, result, source), (Nesting.CONCATENATIONS, source, result)):
-            is_free = guest.buffer not in aliases.hosts and guest.buffer not in inputs
+            is_free = guest.buffer not in aliases.hosts and guest.buffer not in apart
             if (
                 kind in nesting
                 and is_free

@@ -58,6 +58,8 @@ class Workspace:
 class Step(ABC):
     origin: Origin | None = None
     may_reorder: bool = False  # no integer depends on its floats, so they may be summed in any order
+    is_updatable: bool = False  # a blob may replace its values, so its code must not depend on them
+    whole: Step | None = None  # that it is a piece of
 
     @property
     @abstractmethod
@@ -135,6 +137,7 @@ class Program:
     state: dict[str, View]  # what lasts between inferences, by the names in `Model.state`
     variables: dict[str, int]  # each resource variable's name, and the byte that a reset fills it with
     other_arithmetics: tuple[str, ...]  # those whose integers can differ from the default's
+    moved_outputs: list[View] | None = None  # if they do not lie where their tensors do
 
     @property
     def main_index(self) -> int:
@@ -155,7 +158,7 @@ class Program:
 
     @property
     def outputs(self) -> list[View]:
-        return [self.tensors[tensor] for tensor in self.main.outputs]
+        return self.moved_outputs or [self.tensors[tensor] for tensor in self.main.outputs]
 
 
 def run(block: Block, workspace: Workspace) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from midge.dtypes import Shape
+from midge.dtypes import BOOL, INT32, INT64, Shape
 from midge.ir import Expr, evaluate, setting
 from midge.steps.base import Formula, Producer, Workspace
 from midge.steps.buffers import View
@@ -57,4 +57,5 @@ def copy(output: View, source: View) -> Map:
 
 
 def fill(output: View, value: int | float) -> Map:
-    return Map(output, [], lambda: setting("value", value, output.dtype))
+    counts = output.dtype in (INT32, INT64, BOOL)  # so the value is no zero point
+    return Map(output, [], lambda: setting("value", value, output.dtype, is_size=counts))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from midge.api.model import ModelSource, load_program
 from midge.api.recipe import LoadKeywords
@@ -32,6 +32,9 @@ class ExportResult:
     verification: Verification | None
     stack_bytes: int  # the header's bound for optimised builds
     identity: str
+    fast_bytes: int | None = None  # the part of the scratch that is for fast RAM
+    blob_bytes: int | None = None
+    architecture: str | None = None  # that a blob must have
 
 
 class VerifyError(RunError):
@@ -60,6 +63,11 @@ def export_c(
     weights_section: str | None = None,
     code_section: str | None = None,
     vendor: Sequence[PathLike | VendorKernel] = (),
+    updatable: bool = False,
+    fast_ram: int | str | None = None,
+    caller_buffers: bool = False,
+    slice_work: int | str | None = None,
+    tflm_header: str | None = None,
     verify: bool = False,
     inputs: Sequence[PathLike] = (),
     sources: Sequence[PathLike] = (),
@@ -78,6 +86,7 @@ def export_c(
     user's own. docs/export.md has the rest.
     """
     # These bring in Jinja and pyelftools, which `import midge` does without.
+    from midge.export.blob_recipe import BlobRecipe
     from midge.export.emulation import Extras, builds_to_verify
     from midge.export.folder import Destination
     from midge.export.generate import generate
@@ -91,13 +100,21 @@ def export_c(
     extras, builds = Extras(as_paths(sources), as_paths(include_dirs), defines), builds_to_verify(cc, cflags)
     program = load_program(model, **loading)
     budget = None if ram is None else byte_count(ram)
+    code: dict[str, Any] = {  # the options that shape it, which each later blob must be made with
+        "target": target,
+        "optimize": optimize,
+        "ram": budget,
+        "keep_input": bool(keep_input),
+        "fast_ram": None if fast_ram is None else byte_count(fast_ram),
+        "caller_buffers": bool(caller_buffers),
+        "slice_work": None if slice_work is None else byte_count(slice_work, "a number"),
+    }
     export = generate(
         program,
-        target=target,
+        **code,
         name=name,
-        optimize=optimize,
-        ram=budget,
-        keep_input=keep_input,
+        updatable=updatable,
+        tflm_header=tflm_header,
         self_test=self_test,
         weights_section=weights_section,
         code_section=code_section,
@@ -110,6 +127,8 @@ def export_c(
             f"{budget:,}. `midge check` shows the layer at the peak."
         )
     files, destination = packaged_files(export, package), Destination(Path(folder), name, SUBFOLDERS)
+    if export.blob:
+        files[f"{name}_blob.toml"] = BlobRecipe.of(export, code | loading).text()
     destination.check(files)
 
     verification = verify_export(export, program, inputs, builds, extras, timeout) if verify else None
@@ -125,6 +144,9 @@ def export_c(
         verification,
         export.stack.optimized,
         export.identity,
+        next((region.size for region in layout.regions if region.name == "fast_scratch"), None),
+        export.blob and len(export.blob.data),
+        export.blob and export.blob.architecture.hex(),
     )
     if verification and verification.failure:
         raise VerifyError(

@@ -25,6 +25,8 @@ from midge.isa import Target
 
 # A hook that takes a layer and its lines of C, and returns the lines to print.
 Decorate = Callable[[s.OpBlock, list[str]], list[str]]
+# Gives the lines of a pause, from the number of the layer that it lies in.
+Pausing = Callable[[int | None], list[str]]
 
 VENDOR_FAILURE = -2  # the status
 
@@ -33,10 +35,15 @@ class Unit:
     """Constants, assembly and calls of C++ get external names, after `prefix`. The rest is static."""
 
     def __init__(
-        self, entry_points: Sequence[Function], prefix: str, target: Target, specializes: bool
+        self,
+        entry_points: Sequence[Function],
+        prefix: str,
+        target: Target,
+        specializes: bool,
+        masks_shifts: bool = False,
     ) -> None:
         """If it `specializes`, only layers with equal settings share a kernel, which is faster but larger."""
-        self.helpers = Helpers(target, prefix)
+        self.helpers = Helpers(target, prefix, masks_shifts)
         self._prefix, self._names = prefix, Names()
         self.constants: dict[Memory, str] = {}
         self._by_content: dict[tuple[str, bytes], Memory] = {}
@@ -92,9 +99,9 @@ class Unit:
             definitions.append("\n".join([comment(memory.name), head, *indent(values), "};"]))
         return definitions
 
-    def body(self, entry: Function, decorate: Decorate) -> list[str]:
+    def body(self, entry: Function, decorate: Decorate, pausing: Pausing = lambda layer: []) -> list[str]:
         """An entry point's statements, which refer to its parameters by their own names."""
-        printer = _EntryPrinter(self, entry, decorate)
+        printer = _EntryPrinter(self, entry, decorate, pausing)
         has_guards = any(isinstance(statement, s.Verbatim) for statement in s.statements(entry.body))
         unused = [
             f"(void){memory.name};" for memory in entry.parameters if has_guards or memory not in printer.used
@@ -140,16 +147,19 @@ class Unit:
 
 
 class _EntryPrinter(StatementPrinter):
-    def __init__(self, unit: Unit, entry: Function, decorate: Decorate) -> None:
+    def __init__(self, unit: Unit, entry: Function, decorate: Decorate, pausing: Pausing) -> None:
         super().__init__(unit.helpers, Names(), entry.body)
-        self._unit, self._decorate = unit, decorate
+        self._unit, self._decorate, self._pausing = unit, decorate, pausing
+        self._layer: int | None = None  # the number of the one that is being printed
         self.spelt |= {memory: memory.name for memory in entry.parameters}
         self.spelt |= unit.constants.items()
 
     def statement(self, statement: s.Statement) -> list[str]:
         match statement:
             case s.OpBlock():
-                return [comment(statement.comment), *self._decorate(statement, self.block(statement.body))]
+                return self._op(statement)
+            case s.Pause():
+                return self._pausing(self._layer)
             case s.Call(function, arguments):
                 record = [f"&{self._unit.records[function]}"] if function in self._unit.records else []
                 pointers = map(self._argument, function.parameters, arguments)
@@ -162,6 +172,12 @@ class _EntryPrinter(StatementPrinter):
             case s.Verbatim():
                 return guarded(statement.guard, self._verbatim(statement), self.block(statement.otherwise))
         return super().statement(statement)
+
+    def _op(self, op: s.OpBlock) -> list[str]:
+        outer = self._layer
+        self._layer = outer if op.number is None else op.number
+        lines, self._layer = self.block(op.body), outer
+        return [comment(op.comment), *self._decorate(op, lines)]
 
     def _checked_call(self, name: str, call: s.CallOut | s.Verbatim, status: int) -> list[str]:
         arguments = map(self._argument, call.parameters, call.arguments)

@@ -25,8 +25,9 @@ class Helpers:
     It also notes what the printed code asks of a build.
     """
 
-    def __init__(self, target: Target, prefix: str = "") -> None:
-        self.target, self.prefix = target, prefix
+    def __init__(self, target: Target, prefix: str = "", masks_shifts: bool = False) -> None:
+        """If it `masks_shifts`, even a count that is out of range leaves the code well defined."""
+        self.target, self.prefix, self.masks_shifts = target, prefix, masks_shifts
         self.definitions: dict[str, str] = {}
         self.extensions: set[Extension] = set()
         self.float_types: set[DType] = set()  # those that it computes with, not those that it only moves
@@ -125,6 +126,10 @@ class ValuePrinter:
                 saturate = SATURATIONS.get((low.value, b.value))
                 if saturate and self.helpers.target.has(saturate.extension) and a not in self._temporaries:
                     return self._apply(saturate(x)), _ATOM
+        if op in ("shl", "shr") and self.helpers.masks_shifts and dtype is not INDEX:
+            low, high = self.bounds.of(b)
+            if low < 0 or high >= dtype.bits:
+                return self._print(e.binary(op, a, b & dtype.bits - 1))
         if op in ("min", "max"):
             return self._call(op, node, "ab", [f"return b {'<' if op == 'min' else '>'} a ? b : a;"])
         symbol, binding = e.SYMBOLS[op], _BINDING.get(op, _LOOSE)

@@ -18,6 +18,7 @@ import numpy as np
 from midge.compiler.layer_runs import layer_runs
 from midge.dtypes import Array
 from midge.errors import InputError, RunError
+from midge.export.context import Context
 from midge.export.emulation.boards import BOARDS
 from midge.export.emulation.builds import RELEASE_BUILD, Build, Extras
 from midge.export.emulation.cycles import TIMED_CORE
@@ -43,6 +44,7 @@ _CALIBRATION_TURNS = 2_000_000  # of two instructions each
 _FAULTS = {
     "before_arena": "wrote before the start of its arena",
     "after_arena": "wrote past the end of its arena",
+    "between_parts": "wrote outside one of the parts of its memory",
     "changed_input": "changed an input that it was to keep",
     "stack_overflow": "overflowed the stack",
 }
@@ -108,7 +110,12 @@ class Emulator:
 
     def sizes(self) -> Sizes:
         """The model's sizes as firmware links it: with the compiler's routines, without the self-test."""
-        roots = [f"{self.export.name}_{function}" for function in ("invoke", "init", "input", "output")]
+        functions = ["invoke", "init", "input", "output"]
+        if self.export.compiled.options.has_context:
+            functions = [f"context_{each}" for each in (*functions, "invoke_slice")] + [
+                f"{self.export.identity}_blob"
+            ]
+        roots = [f"{self.export.name}_{function}" for function in functions]
         return self._toolchain.sizes(self._objects(hooked=False), roots)
 
     def count_instructions(self, inputs: Sequence[Array]) -> list[int]:
@@ -179,6 +186,8 @@ class Emulator:
             "name": self.export.name,
             "NAME": self.export.name.upper(),
             "main": self._main,
+            "context": Context.of(self.export.compiled),
+            "has_blob": self.export.blob is not None,
             "mode": mode,
             "run_count": run_count,
             "spans": spans,

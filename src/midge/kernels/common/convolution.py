@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from midge.dtypes import Array, DType
+from midge.dtypes import INT8, INT16, Array, DType
 from midge.fixedpoint.formulas import Requantize
 from midge.kernels.common.requantize import Requantization
 from midge.kernels.kernel import Declined
@@ -66,20 +66,30 @@ class Convolution:
         return self.weights.reshape(self.outputs, -1)
 
     @property
+    def bounding_filters(self) -> Array:
+        """For bounds on sums. Those of int16 come near to 32 bits, so they must allow for any update."""
+        is_open = self.step.is_updatable and self.dtype is INT16
+        return np.full_like(self.filters, INT8.min) if is_open else self.filters
+
+    @property
     def depth(self) -> int:
         return int(self.weights[0].size)
 
     @cached_property
     def requantization(self) -> Requantization:
         assert isinstance(self.step.epilogue, Requantize)
-        positive, negative = (half(self.filters, 0).sum(1, np.int64) for half in (np.maximum, np.minimum))
+        positive, negative = (
+            half(self.bounding_filters, 0).sum(1, np.int64) for half in (np.maximum, np.minimum)
+        )
         low, high = self.dtype.min - self.zero_point, self.dtype.max - self.zero_point
         least, most = positive * low + negative * high, positive * high + negative * low
-        return Requantization(self.step.epilogue, self.bias + least, self.bias + most)
+        return Requantization(self.step.epilogue, self.bias + least, self.bias + most, self.step.is_updatable)
 
     def largest_sum(self) -> int:
         """A bound on a sum of products of stored inputs, without the bias."""
-        return int(np.abs(self.filters.astype(np.int32)).sum(1, np.int64).max()) << self.dtype.bits - 1
+        return (
+            int(np.abs(self.bounding_filters.astype(np.int32)).sum(1, np.int64).max()) << self.dtype.bits - 1
+        )
 
     def folded_bias(self, offset: int = 0) -> Array:
         """The bias for a kernel that multiplies x + offset, and pads x with its zero point."""

@@ -36,6 +36,7 @@ class Requantization:
     formula: Requantize
     least: Array  # that a sum can be, with its bias
     most: Array
+    is_updatable: bool = False
 
     @property
     def largest(self) -> Array:
@@ -61,7 +62,9 @@ class Requantization:
 
     @property
     def needs_sign(self) -> bool:
-        return self.formula.clamp.low < self.formula.zero_point and not self.rounds_once
+        return (
+            self.is_updatable or self.formula.clamp.low < self.formula.zero_point
+        ) and not self.rounds_once
 
     @cached_property
     def is_constant(self) -> Array:

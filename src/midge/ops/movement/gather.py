@@ -95,7 +95,7 @@ def _row_scales(node: Node, table: Value) -> View:
 
 def _checked(indices: View, extent: int) -> Block:
     _require_elements((extent,))
-    limit = setting("extent", extent, indices.dtype)
+    limit = setting("extent", extent, indices.dtype, is_size=True)
     cause = f"was given an index out of range (use 0 to {extent - 1})."
     return fail_if_any([indices], lambda index: (index < 0) | (index >= limit), cause)
 

@@ -19,7 +19,7 @@ class Clock:
     axis: int
 
     def loop(self, body: Block) -> Block:
-        running, length = View.new("running", BOOL, (1,)), setting("length", self.length, INT32)
+        running, length = View.new("running", BOOL, (1,)), setting("length", self.length, INT32, is_size=True)
         return [fill(self.now, 0), While([Map(running, [self.now], lambda now: now < length)], running, body)]
 
     def take(self, sequence: View) -> tuple[View, Block]:

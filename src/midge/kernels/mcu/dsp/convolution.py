@@ -33,7 +33,7 @@ def convolution(step: Conv, target: Target) -> Kernel | None:
     # With an odd count, the last pair shares a filter with the one before.
     order = (np.minimum(np.arange(0, layer.outputs, 2), layer.outputs - 2)[:, None] + [0, 1]).ravel()
     depth = max(layer.depth + -layer.depth % 4, LEAST_DEPTH)
-    pairs = FilterPairs.of(np.pad(layer.filters[order], [(0, 0), (0, depth - layer.depth)]), layer.dtype)
+    pairs = FilterPairs.of(np.pad(layer.filters[order], [(0, 0), (0, depth - layer.depth)]), layer)
     epilogue = PairEpilogue.of(layer, pairs, order)
     stream: Array = np.hstack([epilogue.before, pairs.words, epilogue.after]) if epilogue else pairs.words
     weights, multiply = table("weights", stream), three_pixels(pairs, epilogue, target)

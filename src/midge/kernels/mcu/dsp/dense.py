@@ -40,7 +40,7 @@ def lean_convolution(step: Conv, target: Target) -> Kernel | None:
 
 
 def _in_pairs(is_aligned: bool, layer: Convolution, filters: Array) -> RowSums:
-    pairs = FilterPairs.of(filters, layer.dtype)
+    pairs = FilterPairs.of(filters, layer)
     weights = table("weights", pairs.words.reshape(len(filters) // 4, 2, -1, 2).swapaxes(1, 2))
 
     def row_sums(k: KernelBuilder, x: Pointer, tile: Expr, count: Expr) -> list[Expr]:

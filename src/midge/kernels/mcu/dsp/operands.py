@@ -14,10 +14,11 @@ from functools import reduce
 
 import numpy as np
 
-from midge.dtypes import INT8, INT32, UINT8, UINT16, UINT32, Array, DType
+from midge.dtypes import INT8, INT32, UINT8, UINT16, UINT32, Array
 from midge.ir import Builder, Expr, Pointer, Var
 from midge.ir.assembly import Line, Repeated
 from midge.isa.arm import even_bytes, high_half, low_half, odd_bytes
+from midge.kernels.common.convolution import Convolution
 from midge.steps import View
 
 
@@ -55,11 +56,12 @@ class FilterPairs:
     merged: bool
 
     @classmethod
-    def of(cls, filters: Array, input_type: DType) -> FilterPairs:
+    def of(cls, filters: Array, layer: Convolution) -> FilterPairs:
         """`filters` is [an even number of filters][a multiple of four inputs]."""
+        input_type, may_merge = layer.dtype, not layer.step.is_updatable
         first, second = filters[0::2].astype(np.int32), filters[1::2].astype(np.int32)
         largest_sum = np.abs(second).sum(axis=1, dtype=np.int64).max() * -input_type.min
-        merged = bool(largest_sum < 2**23 and (second * 256 + first).min() >= -(2**15))
+        merged = bool(may_merge and largest_sum < 2**23 and (second * 256 + first).min() >= -(2**15))
         halves = (second * 256 + (first if merged else first & 0xFF)).astype("<i2")
         if input_type is INT8:
             halves = halves.reshape(len(halves), -1, 2, 2).swapaxes(2, 3).reshape(halves.shape)

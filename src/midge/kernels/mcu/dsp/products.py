@@ -33,11 +33,12 @@ def dot_products(step: Reduce, target: Target) -> Kernel | None:
     (zero_point, other), dtype = term.zero_points, step.inputs[0].dtype
     if dtype not in (INT8, INT16) or step.inputs[1].dtype is not dtype or reduced[0].extent < 4:
         return None
+    has_offset = bool(zero_point) or (step.is_updatable and dtype is INT8)
     if other or (zero_point and (dtype is INT16 or not INT8.min <= zero_point <= INT8.max)):
         return None
     k = KernelBuilder("dot_products")
     length = setting("length", reduced[0].extent)
-    offset = halves.pair(*[setting("input_offset", -zero_point, INT32)] * 2) if zero_point else None
+    offset = halves.pair(*[setting("input_offset", -zero_point, INT32)] * 2) if has_offset else None
     with nest(k, kept, operands(k, step.output, step.inputs)) as (output, x, y):
         total = k.mutable("total", const(0, step.accumulator))
         with k.loop("i", length & -4, step=4) as i:

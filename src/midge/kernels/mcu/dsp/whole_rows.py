@@ -41,7 +41,7 @@ def whole_rows(step: Conv, target: Target) -> Kernel | None:
         or not (records := RequantizeTable.of(layer, layer.folded_bias()))
     ):
         return None
-    if not (pairs := FilterPairs.of(layer.filters, layer.dtype)).merged:
+    if not (pairs := FilterPairs.of(layer.filters, layer)).merged:
         return None
     groups, (biases, constants) = layer.outputs // 4, np.hsplit(records.values, [1])
     shared = bool((constants == constants[0]).all())

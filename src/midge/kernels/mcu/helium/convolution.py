@@ -7,7 +7,7 @@ Weights:  [eight filters, the even ones first][[tile][vector][filter], the biase
 
 import numpy as np
 
-from midge.dtypes import INDEX, INT8, Array
+from midge.dtypes import INDEX, INT8, INT32, Array
 from midge.ir import Expr, Pointer, const, setting, table
 from midge.isa import Target
 from midge.kernels.common.convolution import Convolution
@@ -44,7 +44,7 @@ def _kernel(step: Conv, most_pixels: int) -> Kernel:
     channels, stride = setting("output_channels", layer.outputs), setting("padded_depth", depth)
 
     def multiply(inputs: Pointer, first: Expr, count: Expr) -> None:
-        zero_point = setting("output_zero_point", epilogue.zero_point)
+        zero_point = setting("output_zero_point", epilogue.zero_point, INT32)
         k.call(dot, inputs, weights, output + first * channels, channels, zero_point, *[count] * (height > 1))
 
     if height == 1 and layer.window.is_pointwise and layer.depth == depth:

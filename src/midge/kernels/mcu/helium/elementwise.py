@@ -30,9 +30,8 @@ def elementwise(step: Map, target: Target) -> Kernel | None:
         return None  # whole words are copied as quickly
     with suppress(Declined):
         formula = affine_formula(formula) if isinstance(formula, ScaledSum) else formula
-    loop = VectorLoop(
-        formula, [(view.dtype, stride) for view, stride in zip(step.inputs, strides, strict=True)]
-    )
+    inputs = [(view.dtype, stride) for view, stride in zip(step.inputs, strides, strict=True)]
+    loop = VectorLoop(formula, inputs, is_updatable=step.is_updatable)
     if (loop.length > _LONGEST_FOR_BYTES or isinstance(formula, Lookup)) and lookup(step, target):
         return None
     k = KernelBuilder("elementwise")
@@ -67,6 +66,8 @@ def quantize(step: Map, target: Target) -> Kernel | None:
     formula = step.formula
     if not takes_thresholds(formula) or not _runs(step):
         return None
+    if step.is_updatable:
+        raise Declined("its instructions hold the scale")
     if not 1e-30 < formula.scale < 1e30:
         raise Declined("Helium would flush its values to zero")
     memories = [Memory("output", formula.dtype, True), Memory("input", FLOAT32), Memory("ends", INT32)]

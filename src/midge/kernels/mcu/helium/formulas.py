@@ -27,7 +27,11 @@ class VectorLoop:
     """Each input has a type and a stride, which is 0 for one that is the same throughout."""
 
     def __init__(
-        self, formula: Formula, inputs: Sequence[tuple[DType, int]], combine: Combine | None = None
+        self,
+        formula: Formula,
+        inputs: Sequence[tuple[DType, int]],
+        combine: Combine | None = None,
+        is_updatable: bool = False,
     ) -> None:
         self._inputs = [variable("x", dtype) for dtype, _ in inputs]
         result = formula(*self._inputs)
@@ -40,7 +44,7 @@ class VectorLoop:
             raise Declined("it takes integers of up to 32 bits")
         if combine and (combine not in _COMBINATIONS or not result.dtype.is_signed):
             raise Declined("it takes sums, maxima and minima of signed integers")
-        self._lanes, self._combine = Lanes(self._varying), combine
+        self._lanes, self._combine = Lanes(self._varying, is_updatable), combine
         self._result = self._lanes.result(result, narrows=not combine)
         self._output = Memory("output", INT32 if combine else result.dtype, writable=True)
         self._loaded = list(dict.fromkeys(each.memory for each in self._lanes.operations if each.memory))

@@ -41,9 +41,9 @@ class Operation(NamedTuple):
 
 
 class Lanes:
-    def __init__(self, inputs: Mapping[e.Var, tuple[Memory, int]]) -> None:
+    def __init__(self, inputs: Mapping[e.Var, tuple[Memory, int]], is_updatable: bool) -> None:
         """Each input that differs between lanes, with its memory and its stride."""
-        self._inputs, self._bounds = inputs, Bounds()
+        self._inputs, self._bounds, self._is_updatable = inputs, Bounds(), is_updatable
         self._values: dict[Expr, Value] = {}
         self._by_key: dict[object, Value] = {}
         self._varies: dict[Expr, bool] = {}
@@ -54,7 +54,7 @@ class Lanes:
 
     def result(self, node: Expr, narrows: bool) -> Value:
         """If a store `narrows` it, a last conversion is left out."""
-        for each in e.walk([node]):
+        for each in () if self._is_updatable else e.walk([node]):
             self._note_bounds(each)
         is_conversion = isinstance(node, e.Convert) and node.args[0].dtype in LOADS and node.dtype is not BOOL
         return self._value(node.args[0] if narrows and is_conversion else node)

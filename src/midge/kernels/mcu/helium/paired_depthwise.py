@@ -86,7 +86,7 @@ def paired_depthwise(step: Conv, target: Target) -> Kernel | None:
             inside.dilation * width * channels,
             pixels,
             channels,
-            setting("output_zero_point", epilogue.zero_point),
+            setting("output_zero_point", epilogue.zero_point, INT32),
         )
     apply_narrow_clamp(k, layer, output)
     return k.finish()

@@ -6,7 +6,7 @@ from midge.ir.assembly import Assembly
 from midge.isa import Target
 from midge.isa.arm import HELIUM
 from midge.kernels.common.loops import operands
-from midge.kernels.kernel import Kernel, KernelBuilder
+from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.kernels.mcu.helium.formulas import VectorLoop
 from midge.kernels.mcu.tiled.reduce import ByteReducer, Grid, combine_sixteen
 from midge.steps import Combine, Scan, identity
@@ -46,6 +46,8 @@ def scan(step: Scan, target: Target) -> Kernel | None:
     outer, length, inner = step.input.shape
     if step.accumulator is not INT32 or step.finish is identity or (length if inner == 1 else inner) < 8:
         return None
+    if step.is_updatable:
+        raise Declined("its instructions depend on the scales")
     k = KernelBuilder("scan")
     pointers = [*operands(k, step.output, [step.input]), k.array("sums", INT32, _CHUNK)]
     with k.loop("row", setting("outer", outer)) as row:

@@ -18,7 +18,7 @@ def reduce_terms(step: Reduce, target: Target) -> Kernel | None:
     inputs = [(view.dtype, stride) for view, stride in zip(step.inputs, reduced[0].strides[1:], strict=True)]
     k = KernelBuilder("reduce_terms")
     pointers, total = operands(k, step.output, step.inputs), k.array("total", INT32, 1)
-    combine = VectorLoop(step.term, inputs, step.combine).prepare(k)
+    combine = VectorLoop(step.term, inputs, step.combine, step.is_updatable).prepare(k)
     with nest(k, kept, pointers) as (output, *sources):
         combine(total, sources, setting("length", reduced[0].extent))
         k.store(output, step.finish(total[0].to(step.accumulator)))

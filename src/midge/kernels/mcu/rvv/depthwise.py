@@ -39,8 +39,11 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
         raise Declined("its depth multiplier is not 1")
     epilogue, (rows, columns) = StripEpilogue(layer, layer.bias), layer.window
     strides = layer.inputs * np.array([1, columns.dilation, rows.dilation * columns.input, columns.size])
-    geometry = table("geometry", np.append(strides, layer.zero_point).astype(np.int32))
-    weights, records = table("weights", layer.filters.T), table("records", epilogue.records)
+    # An update must leave the geometry alone, so there the zero point follows the records.
+    zero_points = [layer.zero_point] * step.is_updatable
+    geometry = table("geometry", np.append(strides, 0 if zero_points else layer.zero_point).astype(np.int32))
+    records = table("records", np.append(epilogue.records, zero_points).astype(np.int32))
+    weights = table("weights", layer.filters.T)
 
     k = KernelBuilder("depthwise")
     output, source = operands(k, step.output, [step.input])
@@ -49,12 +52,12 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
         y, x = pixel.rows, pixel.columns
         corner = source + pixel.cell(y.first, x.first) * channels
         taps, to = weights + (y.first * x.size + x.first) * channels, output + pixel.index * channels
-        k.call(_one_pixel(epilogue), corner, taps, records, to, y.count, x.count, geometry)
+        k.call(_one_pixel(epilogue, step.is_updatable), corner, taps, records, to, y.count, x.count, geometry)
     apply_narrow_clamp(k, layer, output)
     return k.finish()
 
 
-def _one_pixel(epilogue: StripEpilogue) -> Subroutine:
+def _one_pixel(epilogue: StripEpilogue, is_updatable: bool) -> Subroutine:
     memories = [Memory("input", INT8), Memory("weights", INT8), Memory("records", INT32)]
     memories.append(Memory("output", INT8, writable=True))
     source, weights, records, output = map(Pointer.at, memories)
@@ -63,6 +66,7 @@ def _one_pixel(epilogue: StripEpilogue) -> Subroutine:
     channels, column_stride, row_stride, weights_row_stride, zero_point = (
         b.let(name, Pointer.at(geometry)[index].to(INDEX)) for index, name in enumerate(_GEOMETRY)
     )
+    zero_point = records[channels * len(epilogue.records)] if is_updatable else zero_point
     with b.loop("channel", channels) as channel:
         total = b.mutable("total", records[channel])
         with b.loop("row", rows) as row, b.loop("column", columns) as column:
@@ -76,16 +80,18 @@ def _one_pixel(epilogue: StripEpilogue) -> Subroutine:
         note,
         [*memories, rows, columns, geometry],
         b.body,
-        _assembly(epilogue),
+        _assembly(epilogue, is_updatable),
     )
 
 
-def _assembly(epilogue: StripEpilogue) -> Assembly:
-    strip = Strip(8)
+def _assembly(epilogue: StripEpilogue, is_updatable: bool) -> Assembly:
+    strip, zero_point = Strip(8), [f"lw t5, {_SLOT['zero_point']}"]
+    if is_updatable:
+        zero_point = ["slli t5, t3, 4", "add t5, t5, a2", "lw t5, 0(t5)"]
     lines = [
         *("addi sp, sp, -16", *(f"sw s{n}, {4 * n}(sp)" for n in range(3))),
         epilogue.set_rounding,
-        *(f"lw t3, {_SLOT['channels']}", f"lw t4, {_SLOT['column_stride']}", f"lw t5, {_SLOT['zero_point']}"),
+        *(f"lw t3, {_SLOT['channels']}", f"lw t4, {_SLOT['column_stride']}", *zero_point),
         "mv a7, t3",
         "1:",  # each strip
         strip.start("t2", "a7", 16),

@@ -170,7 +170,7 @@ def depthwise_kernel(step: Conv, layer: Convolution, microkernel: DepthwiseMicro
                 "to_next_weights": (rows_inside.size - rows_inside.count) * (columns.size * lanes),
                 "pixels": count,
                 "to_next_pixel": (pixel_stride - 1) * channels,
-                "zero_point": setting("input_zero_point", layer.zero_point),
+                "zero_point": setting("input_zero_point", layer.zero_point, INT32),
             }
             for each in subroutines:
                 applies = taps.equals(each.count)

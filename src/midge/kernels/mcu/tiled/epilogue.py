@@ -7,6 +7,7 @@ and one saturation. Sums are doubled first, since that multiply keeps the upper 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +86,7 @@ class ScalarEpilogue:
         def read(name: str, values: Array) -> Expr:
             if name not in known:
                 column = self._tables.setdefault(name, table(name, values))
-                is_uniform = (values == values[0]).all()
+                is_uniform = not layer.step.is_updatable and (values == values[0]).all()
                 known[name] = (
                     setting(name, values[0], column.memory.dtype)
                     if is_uniform
@@ -97,7 +98,7 @@ class ScalarEpilogue:
             bias = read("bias", wide.biases)
             factor, shift = read("factor", wide.multipliers).to(INT32), read("shift", wide.shifts).to(INT32)
             activation = layer.requantization.formula.clamp
-            narrow = (lambda x: x.to(INT16)) if activation == wide.bounds else activation
+            narrow = activation if _is_narrow(layer, wide.bounds) else lambda x: x.to(INT16)
             return lambda total: narrow(wide.output(total.to(INT32) + bias, factor, shift))
         if records is None:
             bias = read("bias", self._biases.astype(layer.step.accumulator.numpy))
@@ -109,7 +110,12 @@ class ScalarEpilogue:
         is_compact = layer.step.shares_weights or layer.step.has_packed_weights or layer.step.has_palette
         shift = read("shift", shifts.astype(np.int8) if is_compact else shifts).to(INT32)
         halves = 2 * layer.requantization.formula.zero_point + 1
-        if is_compact and (offsets == halves << shifts - 1).all() and np.ptp(shifts):
+        if (
+            is_compact
+            and not layer.step.is_updatable
+            and (offsets == halves << shifts - 1).all()
+            and np.ptp(shifts)
+        ):
             offset = b.let("offset", setting("halves", halves, INT32) << shift - 1)
         else:
             offset = read("offset", offsets)
@@ -123,10 +129,17 @@ class ScalarEpilogue:
 
 def apply_narrow_clamp(b: Builder, layer: Convolution, output: Pointer, bounds: Clamp = INT8_BOUNDS) -> None:
     """After a kernel that only saturates. Converters fit the scale to the activation, so this is rare."""
-    if layer.requantization.formula.clamp != bounds:
+    if not _is_narrow(layer, bounds):
+        return
+    activation = layer.requantization.formula.clamp
+    with ExitStack() as nesting:
+        if layer.step.is_updatable:
+            low, high = setting("low", activation.low, INT32), setting("high", activation.high, INT32)
+            nesting.enter_context(b.when((low > bounds.low) | (high < bounds.high)))
         with b.loop("i", setting("output_size", layer.pixels * layer.outputs)) as i:
-            b.store(output + i, layer.requantization.formula.clamp(output[i].to(INT32)))
+            b.store(output + i, activation(output[i].to(INT32)))
 
 
-def _is_narrow(layer: Convolution) -> bool:
-    return layer.requantization.formula.clamp != INT8_BOUNDS
+def _is_narrow(layer: Convolution, bounds: Clamp = INT8_BOUNDS) -> bool:
+    """Whether the activation's range is narrower than the bounds, or may become so."""
+    return layer.step.is_updatable or layer.requantization.formula.clamp != bounds

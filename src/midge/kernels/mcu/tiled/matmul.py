@@ -76,13 +76,14 @@ class MatrixMultiplier:
         pointers = operands(k, step.output, step.inputs)
         row, packed = k.scratch("row", INT16, padded), k.scratch("columns", INT16, span * padded)
         sums = k.scratch("sums", step.accumulator, span)
+        runs = scalar_runs if step.is_updatable else self.runs  # a vector's instructions depend on the scales
         copy_row, copy_column = (
-            self.runs(k, _centring(zero_point, name), [(view.dtype, stride)])
+            runs(k, _centring(zero_point, name), [(view.dtype, stride)])
             for name, view, zero_point, stride in zip(
                 ("left", "right"), step.inputs, step.term.zero_points, inner.strides[1:], strict=True
             )
         )
-        finish, multiply = self.runs(k, step.finish, [(step.accumulator, 1)]), self._dots(step.accumulator)
+        finish, multiply = runs(k, step.finish, [(step.accumulator, 1)]), self._dots(step.accumulator)
         depth, stride = setting("depth", inner.extent), setting("padded_depth", padded)
         width, most = setting("width", columns.extent), setting("span", span)
         with k.loop("i", stride, depth) as i:

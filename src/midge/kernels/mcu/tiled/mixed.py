@@ -140,7 +140,7 @@ class Gemm(ABC):
     def part_depth(self) -> int:
         layer, steps = self.layer, -(-self.layer.depth // self.granule)
         shift = self.second_shift * self.is_packed
-        magnitudes = np.abs(layer.filters.astype(np.int16))
+        magnitudes = np.abs(layer.bounding_filters.astype(np.int16))
         most = INT32.max >> layer.dtype.bits - 1 + shift + bool(self.input_offset)
         # An int32 accumulator may wrap, as the sums do.
         while layer.step.accumulator is not INT32 or shift:
