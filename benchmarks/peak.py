@@ -40,7 +40,7 @@ def peak_loop(isa):
 
     call = Call(Function("peak", [scratch, state], b.body), [Pointer.at(scratch), Pointer.at(state)])
     module = print_module([Function("invoke", [scratch, state], [call])], target, jit.host_cpu())
-    library = jit.Library(jit.compile_object(module.text, target.features))
+    library = jit.Library(jit.compile_objects(module.units, target.features))
     memory = aligned_zeros(1 << 13, target.alignment)
     memory[:] = np.arange(memory.size)
     frame, function = (

@@ -43,7 +43,7 @@ def test_a_system_that_forbids_generated_code_gets_an_error_and_no_crash(engine,
 )
 def test_code_for_other_systems_calls_only_what_every_process_there_has(triple, target, tmp_path):
     binary = Binary.of(compile_program(prepared(EVERY_INSTRUCTION.model()), target), triple)
-    (tmp_path / "model.o").write_bytes(binary.code)
+    (tmp_path / "model.o").write_bytes(*binary.objects)
     symbols = [line.split()[-2:] for line in call("llvm-nm", tmp_path / "model.o").splitlines()]
     defined, called = ({name.lstrip("_") for kind, name in symbols if kind == wanted} for wanted in "TU")
     assert defined == {"invoke", "reset"} and called <= {"memcpy", "memmove", "memset", "bzero", "chkstk"}

@@ -55,7 +55,7 @@ def test_the_instructions_compile(target):
     chosen = {choice.name.removeprefix(f"{target.name}.") for choice in compiled.choices.values()}
     assert chosen >= {"convolution", "depthwise", "dense", "add", "quantize", "lookup"}
     # LLVM takes a name that it does not know for a function's, and leaves it to the linker.
-    assert b"llvm.x86" not in Binary.of(compiled, "x86_64-unknown-linux-gnu").code
+    assert b"llvm.x86" not in Binary.of(compiled, "x86_64-unknown-linux-gnu").objects[0]
 
 
 @pytest.mark.emulated

@@ -23,7 +23,7 @@ def emulated(target, model, runs, **options):
     places = binary.places
     with tempfile.TemporaryDirectory() as name:
         code, program = Path(name, "model.o"), Path(name, "model")
-        code.write_bytes(binary.code)
+        code.write_bytes(*binary.objects)
         main = Path(__file__).with_name("aarch64_main.c")
         subprocess.run([compiler, "-static", main, code, "-lm", "-o", program], check=True)
         sizes = map(str, (binary.constants.size, places.scratch_bytes, places.arena_bytes))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
 from midge.api.signatures import Loaded, Signatures
 from midge.dtypes import INT4, Array
 from midge.engines.engine import located
+from midge.engines.jit import core_count
 from midge.errors import InputError, RunError
 from midge.formats.tflite.metadata import read_labels
 from midge.graph import Graph
@@ -36,14 +36,16 @@ def load(
     engine: str = "native",
     isa: str | None = None,
     preserve_tensors: bool = False,
+    threads: int = 1,
     **loading: Unpack[LoadKeywords],
 ) -> Model:
     """Read a .tflite or ONNX file, from its path or its bytes, and compile it.
 
     `engine` is "native" or "reference". `isa` forces one of `supported_isas()` on the native engine.
     With `preserve_tensors` no memory is reused, so that `Model.tensor` can read every tensor.
+    Up to `threads` threads share the large layers of each inference.
     """
-    running = {"engine": engine, "isa": isa, "preserve_tensors": preserve_tensors}
+    running = {"engine": engine, "isa": isa, "preserve_tensors": preserve_tensors, "threads": threads}
     return Model(Loaded.of(Recipe.of(model, LoadOptions(**loading), **running)))
 
 
@@ -313,7 +315,3 @@ def _restored(members: Sequence[Loaded], saved: Sequence[_Saved]) -> Model:
 
 def _copied(state: Mapping[str, Array]) -> dict[str, Array]:
     return {name: array.copy() for name, array in state.items()}
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from midge import limits
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+_MOST_THREADS = 256
 
 
 class LoadKeywords(TypedDict, total=False):
@@ -94,6 +97,7 @@ class Recipe(LoadOptions):
     engine: str = "native"
     isa: str | None = None
     preserve_tensors: bool = False
+    threads: int = 1
 
     @classmethod
     def of(cls, model: ModelSource, options: LoadOptions | None = None, **running: Any) -> Recipe:
@@ -138,7 +142,9 @@ class Recipe(LoadOptions):
     def build(self) -> tuple[Description, Engine]:
         if self.engine not in ("native", "reference"):
             raise InputError(f"there is no engine {self.engine!r}. Use 'native' or 'reference'.")
-        target = host_target(self.isa)
+        if not (isinstance(self.threads, Integral) and 1 <= self.threads <= _MOST_THREADS):
+            raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {self.threads!r:.40}.")
+        target = replace(host_target(self.isa), threads=int(self.threads))
         if self.engine == "reference":
             program = self.program()
             return Description.of(program), ReferenceEngine(program)

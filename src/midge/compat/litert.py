@@ -15,6 +15,7 @@ from midge.api.recipe import Recipe
 from midge.api.signatures import Signatures
 from midge.compat.session import Session, copied, quantization_parameters, read_only, scalar_type, tensor_at
 from midge.dtypes import Array, Shape
+from midge.engines.jit import core_count
 from midge.errors import InputError, RunError
 from midge.formats.tflite.schema import CUSTOM_PREFIX
 from midge.graph import Signature, Tensor
@@ -37,7 +38,7 @@ def load_delegate(library: str, options: object = None) -> NoReturn:
 
 
 class Interpreter:
-    """LiteRT's choices of kernels and threads change nothing here. Other keywords are `midge.load`'s."""
+    """LiteRT's choices of kernels change nothing here. Other keywords are `midge.load`'s."""
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Interpreter:
         if options.keys() & {"signature", "input_shapes"}:
             raise InputError("use get_signature_runner for a signature, and resize_tensor_input for a shape.")
         options = {name: value for name, value in options.items() if not name.startswith("experimental_")}
+        options.setdefault("threads", min(max(num_threads or 1, 1), core_count()))
         self._recipe = Recipe.of(model, preserve_tensors=experimental_preserve_all_tensors, **options)
         self._graph = self._recipe.graph()
         self._resized: dict[Tensor, Shape] = {}

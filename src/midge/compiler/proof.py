@@ -63,7 +63,7 @@ class _Simulation:
 
     def _compute(self, step: Step, where: str, path: int) -> None:
         views = self._choices[step].kernel.views.values() if step in self._choices else ()
-        scratch = [view for view in views if view not in (*step.reads, *step.writes)]
+        scratch = [v for v in views if v.buffer.data is None and v not in (*step.reads, *step.writes)]
         # A kernel may use its scratch before it has read anything, and after it has written everything.
         self.write(scratch)
         self.read(step.reads, where)

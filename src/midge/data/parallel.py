@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from midge.api import Model
-from midge.api.model import core_count
 from midge.engines.engine import SECONDS_BETWEEN_WAKINGS
+from midge.engines.jit import core_count
 from midge.errors import InputError
 
 _Item = TypeVar("_Item")

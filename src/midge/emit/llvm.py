@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from midge.arena import align
 from midge.dtypes import BOOL, INT32, UINT8
-from midge.emit.llvm_driver import CLOCK, ENTRY, GO_ON, STOPPED
+from midge.emit.llvm_driver import CLOCK, ENTRY, GO_ON, STOPPED, share_of
 from midge.emit.llvm_values import ValuePrinter, type_of
 from midge.ir import Function, Memory, Pointer, Var, variable
 from midge.ir import statements as s
@@ -17,26 +18,57 @@ from midge.isa.quick_floats import QUICK_FLOATS
 
 TUNED = '"tuned"'  # marks a function that LLVM's slower passes would not improve
 
+_SHORTEST_UNIT = 40_000  # characters, which take LLVM some 30 ms
+_MOST_CALLS_OPTIMISED = 200  # in an entry point. More would take LLVM long, to save a few cycles each
+
 
 @dataclass(frozen=True)
 class Module:
     """LLVM IR as text. Each of its entry points is `int32 name(Frame *)`."""
 
-    text: str
+    units: list[str]  # which can be compiled apart, and then call each other
     constants: dict[Memory, int]  # where each table must be put, in bytes
     callouts: dict[int, int]  # where the address of each CallOut's function must be put, by its status
     constant_bytes: int
+    shares_layers: bool  # among threads
 
 
-def print_module(entry_points: Sequence[Function], target: Target, tune_for: str) -> Module:
+def print_module(
+    entry_points: Sequence[Function], target: Target, tune_for: str, most_units: int = 1
+) -> Module:
     module = _ModulePrinter(target)
     entries = [_FunctionPrinter(module, function).entry_point() for function in entry_points]
-    kernels = [f"define internal void @{name}{text}" for text, name in module.kernels.items()]
+    kernels = [_Definition(name, text) for text, name in module.kernels.items()]
+    first, *others = _dealt(kernels, most_units)
+    own = [*entries, GO_ON, *(f"define internal void @{name}{text}" for name, text in first)]
+    own += [
+        f"declare hidden void @{name}{text.partition(' #0')[0]}" for unit in others for name, text in unit
+    ]
+    units = [own, *([f"define hidden void @{name}{text}" for name, text in unit] for unit in others)]
     attributes = (
         f'attributes #0 = {{ noinline nounwind "tune-cpu"="{tune_for}" "prefer-vector-width"="512" }}'
     )
-    text = "\n\n".join([*entries, *kernels, GO_ON, *sorted(module.declarations), attributes])
-    return Module(text, module.constants, module.callouts, module.constant_bytes)
+    texts = ["\n\n".join([*unit, *sorted(module.declarations), attributes]) for unit in units]
+    texts[0] += "".join(module.shares.values())
+    return Module(texts, module.constants, module.callouts, module.constant_bytes, bool(module.shares))
+
+
+class _Definition(NamedTuple):
+    name: str
+    text: str  # from the parameters on
+
+
+def _dealt(kernels: list[_Definition], most_units: int) -> list[list[_Definition]]:
+    """Into units of about equal length, the longest kernel first."""
+    count = min(sum(len(text) for _, text in kernels) // _SHORTEST_UNIT, len(kernels), most_units)
+    units: list[list[_Definition]] = [[] for _ in range(max(count, 1))]
+    for kernel in sorted(kernels, key=lambda kernel: -len(kernel.text)):
+        min(units, key=lambda unit: sum(len(text) for _, text in unit)).append(kernel)
+    return units
+
+
+def _parallel_loop(function: Function) -> s.For | None:
+    return next((each for each in function.body if isinstance(each, s.For) and each.is_parallel), None)
 
 
 class _ModulePrinter:
@@ -44,13 +76,17 @@ class _ModulePrinter:
         self.target = target
         self.declarations: set[str] = {CLOCK}
         self.kernels: dict[str, str] = {}  # by their text, so that layers alike share their code
+        self.shares: dict[str, str] = {}  # the function through which threads call a kernel, by its name
+        self._names: dict[Function, str] = {}
         self.constants: dict[Memory, int] = {}
         self.callouts: dict[int, int] = {}
         self.constant_bytes = 0
 
     def kernel_name(self, function: Function) -> str:
-        text = _FunctionPrinter(self, function).kernel()
-        return self.kernels.setdefault(text, f"{function.name}.{len(self.kernels)}")
+        if function not in self._names:
+            text = _FunctionPrinter(self, function).kernel()
+            self._names[function] = self.kernels.setdefault(text, f"{function.name}.{len(self.kernels)}")
+        return self._names[function]
 
     def constant_offset(self, memory: Memory) -> int:
         if memory not in self.constants:
@@ -78,11 +114,16 @@ class _FunctionPrinter(ValuePrinter):
         self.memories = dict(zip(self._function.parameters, ("%scratch", "%state"), strict=True))
         self.lines.append(ENTRY)
         self._polls = True
-        return f"define i32 @{self._function.name}(ptr %frame) #0 {TUNED} {self._braces('ret i32 0')}"
+        calls = sum(isinstance(each, s.Call) for each in s.statements(self._function.body))
+        effort = "optnone" if calls > _MOST_CALLS_OPTIMISED else ""
+        return (
+            f"define i32 @{self._function.name}(ptr %frame) #0 {TUNED} {effort} {self._braces('ret i32 0')}"
+        )
 
     def kernel(self) -> str:
         self.memories = {memory: f"%p{index}" for index, memory in enumerate(self._function.parameters)}
         parameters = ", ".join(f"ptr noalias {name}" for name in self.memories.values())
+        parameters += ", i64 %share" * bool(_parallel_loop(self._function))
         return f"({parameters}) #0 {TUNED * self._function.is_tuned} {self._braces('ret void')}"
 
     def base_of(self, memory: Memory) -> str:
@@ -113,6 +154,9 @@ class _FunctionPrinter(ValuePrinter):
                 self.lines.append(
                     f"store {stored}, ptr {self.address(pointer.memory, pointer.offset)}, align 1"
                 )
+            case s.For(counter, body=body, is_parallel=True):
+                self.values[counter] = "%share"
+                self._body(body)
             case s.For(counter, start, stop, step, body):
                 self._statement(s.Let(counter, start, mutable=True))
                 self._statement(s.Repeat([], counter < stop, [*body, s.Assign(counter, counter + step)]))
@@ -120,10 +164,8 @@ class _FunctionPrinter(ValuePrinter):
                 self._repeat(statement)
             case s.If():
                 self._if(statement)
-            case s.Call(function, arguments):
-                self.lines.append(
-                    f"call void @{self._module.kernel_name(function)}({self._pointers(arguments)})"
-                )
+            case s.Call():
+                self._call_kernel(statement)
             case s.CallOut():
                 self._call_out(statement)
             case s.OpBlock():
@@ -135,6 +177,22 @@ class _FunctionPrinter(ValuePrinter):
 
     def _pointers(self, arguments: Sequence[Pointer]) -> str:
         return ", ".join(f"ptr {self.address(pointer.memory, pointer.offset)}" for pointer in arguments)
+
+    def _call_kernel(self, call: s.Call) -> None:
+        name, loop = self._module.kernel_name(call.function), _parallel_loop(call.function)
+        if loop is None:
+            self.lines.append(f"call void @{name}({self._pointers(call.arguments)})")
+            return
+        self._module.shares[name] = share_of(name, len(call.arguments))
+        listed = f"%arguments{next(self._labels)}"
+        self._slots.append(f"{listed} = alloca ptr, i32 {len(call.arguments)}")
+        for index, argument in enumerate(call.arguments):
+            slot = self.compute(f"getelementptr ptr, ptr {listed}, i64 {index}")
+            self.lines.append(f"store {self._pointers([argument])}, ptr {slot}")
+        spread = self.compute("load ptr, ptr %at.spread")
+        self.lines.append(
+            f"call void {spread}(ptr %frame, ptr @{name}.share, ptr {listed}, {self.typed(loop.stop)})"
+        )
 
     def _call_out(self, call: s.CallOut) -> None:
         offset = self._module.callouts[call.status] = self._module.reserve(8)

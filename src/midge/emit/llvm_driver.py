@@ -1,4 +1,4 @@
-"""The LLVM code that is the same for every model: polling, and the loop over the samples of a batch.
+"""The LLVM code that is the same for every model: polling, the loop over a batch, and sharing a layer.
 
 Python and the native code share two records of 64-bit words, a `Frame` and a `Job`.
 """
@@ -9,7 +9,10 @@ import platform
 STOPPED = -1  # the status after a poll that did not say to go on
 
 # The counter has 2 to 4 GHz on x86, and 24 MHz to 1 GHz on AArch64.
-_TICKS_BETWEEN_POLLS = 2**21 if platform.machine().lower() in ("aarch64", "arm64") else 2**26
+_IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+_TICKS_BETWEEN_POLLS = 2**21 if _IS_ARM else 2**26
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_PAUSE = "call void @llvm.x86.sse2.pause()" * _IS_X86  # which lends a waiting thread's core to its sibling
 
 
 def _words(*names: str) -> list[tuple[str, type]]:
@@ -29,6 +32,12 @@ class Frame(ctypes.Structure):
         "fresh",  # set as each inference starts
         "sample",  # the one in hand, in a batch
         "samples_done",
+        "spread",  # the function of that name in TEAM, if the model has layers to share
+        "is_open",  # helpers stay while it is set
+        "task",  # void (arguments, int64 share)
+        "arguments",
+        "unclaimed",  # shares of the task
+        "unfinished",
     )
 
 
@@ -157,6 +166,79 @@ fail:
   %failure = phi i32 [{STOPPED}, %poll], [%status, %run]
   store atomic i64 %count, ptr %at.next monotonic, align 8 ; no thread takes another chunk
   ret i32 %failure
+done:
+  ret i32 0
+}}
+"""
+
+
+def share_of(kernel: str, count: int) -> str:
+    """A task that calls a kernel with `count` pointers, and the share to do."""
+    loads = "".join(
+        f"  %at{n} = getelementptr ptr, ptr %arguments, i64 {n}\n  %p{n} = load ptr, ptr %at{n}\n"
+        for n in range(count)
+    )
+    pointers = "".join(f"ptr %p{n}, " for n in range(count))
+    return f"""
+define internal void @{kernel}.share(ptr %arguments, i64 %share) nounwind {{
+{loads}  call void @{kernel}({pointers}i64 %share)
+  ret void
+}}
+"""
+
+
+# A module of its own. The thread that runs the model takes shares too, so it needs no helper to turn up.
+TEAM = f"""
+declare void @llvm.x86.sse2.pause()
+
+define internal void @driver.take_shares(ptr %frame) noinline nounwind {{
+{_fields(Frame, "%frame")}
+  br label %look
+look:
+  %left = load atomic i64, ptr %at.unclaimed monotonic, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %done
+claim:
+  %share = sub i64 %left, 1
+  %exchange = cmpxchg ptr %at.unclaimed, i64 %left, i64 %share acquire monotonic
+  %mine = extractvalue {{i64, i1}} %exchange, 1
+  br i1 %mine, label %run, label %look
+run:
+  %task = load ptr, ptr %at.task
+  %arguments = load ptr, ptr %at.arguments
+  call void %task(ptr %arguments, i64 %share)
+  %before = atomicrmw sub ptr %at.unfinished, i64 1 release
+  br label %look
+done:
+  ret void
+}}
+
+define void @spread(ptr %frame, ptr %task, ptr %arguments, i64 %shares) nounwind {{
+{_fields(Frame, "%frame")}
+  store ptr %task, ptr %at.task
+  store ptr %arguments, ptr %at.arguments
+  store atomic i64 %shares, ptr %at.unfinished monotonic, align 8
+  store atomic i64 %shares, ptr %at.unclaimed release, align 8
+  call void @driver.take_shares(ptr %frame)
+  br label %wait
+wait:
+  {_PAUSE}
+  %left = load atomic i64, ptr %at.unfinished acquire, align 8
+  %busy = icmp ne i64 %left, 0
+  br i1 %busy, label %wait, label %done
+done:
+  ret void
+}}
+
+define i32 @help(ptr %frame) nounwind {{
+{_fields(Frame, "%frame")}
+  br label %work
+work:
+  call void @driver.take_shares(ptr %frame)
+  {_PAUSE}
+  %open = load atomic i64, ptr %at.is_open monotonic, align 8
+  %stays = icmp ne i64 %open, 0
+  br i1 %stays, label %work, label %done
 done:
   ret i32 0
 }}

@@ -76,7 +76,7 @@ class Batch:
 @cache
 def _driver() -> tuple[jit.Library, Callable[..., int]]:
     """Compiled once for all models, when the first batch needs it. The function needs its library alive."""
-    library = jit.Library(jit.compile_object(BATCH, ()))
+    library = jit.Library(jit.compile_objects([BATCH], ()))
     return library, library.function("batch")
 
 

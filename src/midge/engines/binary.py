@@ -71,21 +71,25 @@ class Places:
 
 @dataclass(frozen=True)
 class Binary:
-    code: bytes  # an object file
+    objects: list[bytes]  # files of machine code
     constants: Array  # bytes
     places: Places
     failures: dict[int, str]  # by their status
     hosts: dict[int, Host]  # by where in the constants the address of their callback goes
+    threads: int  # that its layers are cut for
 
     @classmethod
     def of(cls, compiled: Compiled, triple: str | None = None) -> Binary:
         """Compiles to machine code: for this machine, unless `triple` names another."""
         target, cpu = compiled.target, "generic" if triple else jit.host_cpu()
-        module = print_module([compiled.reset, compiled.invoke], target, cpu)
+        module = print_module(
+            [compiled.reset, compiled.invoke], target, cpu, 1 if triple else jit.core_count()
+        )
         constants = np.zeros(module.constant_bytes, np.uint8)
         for memory, offset in module.constants.items():
             assert memory.data is not None
             constants[offset : offset + memory.data.nbytes] = memory.data.view(np.uint8)
         hosts = {offset: compiled.hosts[status] for status, offset in module.callouts.items()}
-        code = jit.compile_object(module.text, target.features, triple)
-        return cls(code, constants, Places.of(compiled), compiled.failures, hosts)
+        threads = target.threads if module.shares_layers else 1
+        objects = jit.compile_objects(module.units, target.features, triple)
+        return cls(objects, constants, Places.of(compiled), compiled.failures, hosts, threads)

@@ -15,6 +15,7 @@ from midge.engines.batch import Batch, Failure, threads_worth_starting
 from midge.engines.binary import Binary
 from midge.engines.callbacks import Callback, Poller, failure
 from midge.engines.engine import Watch, located
+from midge.engines.team import Team
 from midge.errors import RunError
 
 
@@ -22,8 +23,8 @@ class NativeCode:
     """Machine code and its constants. Neither changes, so any number of engines can share them."""
 
     def __init__(self, binary: Binary) -> None:
-        self.places, self.failures = binary.places, binary.failures
-        self.library = jit.Library(binary.code)
+        self.places, self.failures, self.threads = binary.places, binary.failures, binary.threads
+        self.library = jit.Library(binary.objects)
         self.constants = aligned_zeros(binary.constants.size, binary.places.alignment)
         self.constants[:] = binary.constants
         self._callbacks = {offset: Callback(step) for offset, step in binary.hosts.items()}
@@ -44,9 +45,12 @@ class NativeEngine:
         start = arena.ctypes.data
         self._frame = Frame(start, start + places.scratch_bytes, code.constants.ctypes.data)
         self._poller = Poller(self._frame, self.watch)
-        self._invoke, self._reset = (
+        self._alone, self._reset = (
             partial(code.library.function(name), ctypes.byref(self._frame)) for name in ("invoke", "reset")
         )
+        self._invoke = self._alone
+        if code.threads > 1:
+            self._invoke = partial(Team(self._frame, code.threads).run, self._alone)
         self._seconds_a_sample: float | None = None  # in the last batch
         self.reset()
 
@@ -61,7 +65,7 @@ class NativeEngine:
     def run_batch(self, inputs: Sequence[Array], outputs: Sequence[Array], count: int, threads: int) -> None:
         threads = threads_worth_starting(threads, count, self._seconds_a_sample)
         helpers = [NativeEngine(self._code, self._source, watch=self.watch) for _ in range(threads - 1)]
-        batch = Batch(self._invoke.func, self._code.places, inputs, outputs, count, threads)
+        batch = Batch(self._alone.func, self._code.places, inputs, outputs, count, threads)
         batch.run([engine._work_on for engine in (self, *helpers)], self.watch)
 
     def reset(self) -> None:

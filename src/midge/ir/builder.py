@@ -54,6 +54,14 @@ class Builder:
         self.add(For(counter, as_expr(start, INDEX), as_expr(stop, INDEX), step, body))
 
     @contextmanager
+    def in_parallel(self, name: str, count: int) -> Iterator[Expr]:
+        """A loop whose turns may run at the same time, in any order."""
+        with self.loop(name, count) as counter:
+            yield counter
+        if count > 1 and isinstance(loop := self.body[-1], For):
+            loop.is_parallel = True
+
+    @contextmanager
     def repeat_while(self, condition: Expr) -> Iterator[None]:
         """The condition is evaluated again before each turn."""
         with self.nested() as body:

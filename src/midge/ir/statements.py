@@ -60,6 +60,7 @@ class For:
     stop: Expr
     step: int
     body: Body
+    is_parallel: bool = False  # threads may take its turns. It must be all that its function does
 
 
 @dataclass(eq=False)

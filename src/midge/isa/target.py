@@ -45,6 +45,7 @@ class Target:
     loads_signed_bytes: bool = True  # as quickly as unsigned ones
     issues_pairs: bool = False  # it starts a load or an addition together with a multiply
     simd: Simd = field(default=Simd(bytes=0, registers=0))
+    threads: int = 1  # that may share one layer
     features: tuple[str, ...] = ()  # as LLVM names them
     extensions: tuple[Extension, ...] = ()  # exported C has assembly for these alone
     cycle_counter: Literal["standard", "espressif"] = "standard"  # some ESP32s have no mcycle

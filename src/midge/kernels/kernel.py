@@ -21,9 +21,12 @@ class Kernel:
     scratch_bytes: int = 0
     word_aligned: View | None = None  # an input that the layout must start at a multiple of four bytes
     reads_ahead: bool = False  # it never reads what an output came from once it has stored that output
+    clamps: int | None = None  # if it is confined already
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""
+        if self.clamps is not None:
+            return self.clamps
         views = self.views.items()
         return confine(self.function, {at: Extent(v.buffer.size, v.offset, v.buffer.data) for at, v in views})
 

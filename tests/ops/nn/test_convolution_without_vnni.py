@@ -99,4 +99,4 @@ def test_sums_that_could_wrap_take_them_all():
 @pytest.mark.parametrize("case", LIGHT, ids=lambda case: case.name)
 def test_light_weights_are_multiplied_as_bytes(case, target):
     layer = SimdConvolution.on(target.simd, _choice(case, target)[0])
-    assert cheapest_blocking(layer.ways_to_multiply()).layer.dot.saturates
+    assert cheapest_blocking(layer.ways_to_multiply())[1].layer.dot.saturates

@@ -20,12 +20,13 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from midge.dtypes import Array
-from midge.ir import Builder, Expr, Pointer, Var, shuffle, table
+from midge.ir import Builder, Expr, Pointer, Var, shuffle
 from midge.isa import Target
-from midge.kernels.common.loops import operands, tile_start
-from midge.kernels.cpu.simd.dot import DotProduct, SimdConvolution
-from midge.kernels.cpu.simd.epilogue import Accumulators
-from midge.kernels.cpu.simd.input_packing import InputPacking
+from midge.kernels.common.loops import tile_start
+from midge.kernels.cpu.simd.dot import DotProduct, Geometry, SimdConvolution
+from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
+from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
+from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Conv
@@ -40,7 +41,7 @@ _MOST_DOTS_A_TILE = 50
 
 @dataclass(frozen=True)
 class _Chunking:
-    layer: SimdConvolution
+    layer: Geometry
 
     @property
     def depth(self) -> int:
@@ -101,7 +102,7 @@ class _Chunking:
         vectors = _interleave(self.layer.dot, copies, lambda picks, a, b: np.concatenate([a, b])[picks])
         return np.array(vectors)[:, :: self.depth]
 
-    @property
+    @cached_property
     def channels(self) -> Array:
         """[block][vector][lane]."""
         return np.asarray(self.block_starts[:, None, None] + self.elements % self.block)
@@ -123,13 +124,13 @@ class _Chunking:
         is_strided = self.pixels > 1 and self.layer.window.columns.stride > 1
         return is_strided or self.multiplier > 1 or self.pixels * self.block < self.size
 
-    def packed_weights(self) -> Array:
+    def packed_weights(self, filters: Array) -> Array:
         dtype = np.int8 if self.depth == 4 else self.layer.dot.operand.numpy
         weights = np.zeros((len(self.bundles), self.layer.outputs, self.depth), dtype)
         unplaced = set(itertools.chain(*self.bundles))
         for index, bundle in enumerate(self.bundles):
             for slot, (y, x) in enumerate(bundle):
-                weights[index, :, slot] = self.layer.weights[:, y, x, 0] if (y, x) in unplaced else 0
+                weights[index, :, slot] = filters[:, y, x, 0] if (y, x) in unplaced else 0
             unplaced -= set(bundle)
         return weights[:, self.channels].swapaxes(0, 1)
 
@@ -156,54 +157,63 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
     if not step.is_depthwise:
         return None
     layer = SimdConvolution.on(target.simd, step)
-    chunking, (rows, columns) = _Chunking(layer), layer.window
+    chunking, (rows, columns) = _Chunking(layer.geometry), layer.window
     if chunking.multiplier > chunking.size:
         raise Declined(f"its depth multiplier is over {chunking.size}")
     if rows.size * columns.size > _MOST_TAPS:
         raise Declined(f"its window has over {_MOST_TAPS} taps")
-    depth, width = chunking.depth, chunking.tile_width() * chunking.pixels
-    packing, sums = (
-        InputPacking(layer, (1, width), chunking.reads_past),
-        Accumulators(layer, chunking.channels),
-    )
-    row_step = rows.stride * packing.row_stride
-    offsets = {x: chunking.offsets(packing.row_stride, x) for x in range(0, width, chunking.pixels)}
+    finish, tables = Finish.of(layer, chunking.channels)
+    tables |= {"weights": chunking.packed_weights(layer.weights), "padding": padding_table(layer)}
+    tile = (1, chunking.tile_width() * chunking.pixels)
+    packing = InputPacking(layer.geometry, tile, chunking.reads_past, target.threads)
+    return shared_kernel("depthwise", _Plan(chunking, packing, finish), step.output, [step.input], tables)
 
-    k = KernelBuilder("depthwise", is_tuned=True)
-    output, source = operands(k, step.output, [step.input])
-    weights = table("weights", chunking.packed_weights())
-    with (
-        packing.bands(k, source) as band,
-        k.loop("block", len(chunking.block_starts)) as block,
-        band.strips(k) as (corner, place, height),
-    ):
-        channel = tile_start(k, block * chunking.block, layer.outputs, chunking.block)
-        top = k.point("top", corner + channel / chunking.multiplier)
-        filters = k.point("filters", weights + block * (len(chunking.bundles) * depth * chunking.size))
-        vectors = [block * depth + v for v in range(depth)]
-        kept = _Chunks(k, chunking, top, {}).keep(offsets[0], row_step if rows.output > 1 else None)
-        loads = [
-            (filters + index * chunking.size).load(chunking.size) for index in range(len(offsets[0]) * depth)
-        ]
-        room = max(chunking.spare_registers - depth * len(kept), 0) * (rows.output > 1)
-        held = [k.let("weights", load) for load in loads[:room]] + loads[room:]
-        with k.loop("y", height) as y:
-            chunks = _Chunks(k, chunking, k.point("corner", top + y * row_step), kept)
-            first = k.point("first", output + (place + channel + y * (columns.output * layer.outputs)))
-            for x, bundles in offsets.items():
-                totals = [sums.start(vector) for vector in vectors]
-                for index, bundle in enumerate(bundles):
-                    for v, taps in enumerate(chunks.interleaved(bundle)):
-                        totals[v] = k.let("sum", layer.dot.add(totals[v], taps, held[index * depth + v]))
-                sums.store(
-                    k, list(zip(vectors, totals, strict=True)), first + x * layer.outputs, chunking.places
-                )
-            for bundle, variables in sorted(kept.items()):
-                for variable, taps in zip(
-                    variables, chunks.interleaved(_moved(bundle, row_step)), strict=True
-                ):
-                    k.assign(variable, taps)
-    return k.finish()
+
+@dataclass(frozen=True)
+class _Plan:
+    chunking: _Chunking
+    packing: InputPacking
+    finish: Finish
+
+    @property
+    def may_recur(self) -> bool:
+        return self.finish.may_recur
+
+    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+        chunking, packing, layer = self.chunking, self.packing, self.chunking.layer
+        depth, size, (rows, columns) = chunking.depth, chunking.size, layer.window
+        sums, row_step = (
+            Accumulators(self.finish, layer.dot, chunking.channels, tables),
+            rows.stride * packing.row_stride,
+        )
+        offsets = {
+            x: chunking.offsets(packing.row_stride, x) for x in range(0, packing.tile[1], chunking.pixels)
+        }
+        with (
+            packing.bands(k, inputs[0], tables["padding"]) as band,
+            k.loop("block", len(chunking.block_starts)) as block,
+            band.strips(k) as (corner, place, height),
+        ):
+            channel = tile_start(k, block * chunking.block, layer.outputs, chunking.block)
+            top = k.point("top", corner + channel / chunking.multiplier)
+            filters = k.point("filters", tables["weights"] + block * (len(chunking.bundles) * depth * size))
+            vectors = [block * depth + v for v in range(depth)]
+            kept = _Chunks(k, chunking, top, {}).keep(offsets[0], row_step if rows.output > 1 else None)
+            loads = [(filters + index * size).load(size) for index in range(len(offsets[0]) * depth)]
+            room = max(chunking.spare_registers - depth * len(kept), 0) * (rows.output > 1)
+            held = [k.let("weights", load) for load in loads[:room]] + loads[room:]
+            with k.loop("y", height) as y:
+                chunks = _Chunks(k, chunking, k.point("corner", top + y * row_step), kept)
+                first = k.point("first", output + (place + channel + y * (columns.output * layer.outputs)))
+                for x, bundles in offsets.items():
+                    totals = chunks.add_up([sums.start(vector) for vector in vectors], bundles, held)
+                    to = first + x * layer.outputs
+                    sums.store(k, list(zip(vectors, totals, strict=True)), to, chunking.places)
+                for bundle, variables in sorted(kept.items()):
+                    for variable, taps in zip(
+                        variables, chunks.interleaved(_moved(bundle, row_step)), strict=True
+                    ):
+                        k.assign(variable, taps)
 
 
 class _Chunks:
@@ -222,6 +232,13 @@ class _Chunks:
             chunks += chunks[-1:] * (dot.depth - len(chunks))  # a short bundle has zero weights there
             self._known[offsets] = _interleave(dot, chunks, lambda *args: self._b.let("taps", shuffle(*args)))
         return self._known[offsets]
+
+    def add_up(self, starts: list[Expr], bundles: list[Offsets], weights: list[Expr]) -> list[Expr]:
+        totals, dot = list(starts), self._chunking.layer.dot
+        for index, bundle in enumerate(bundles):
+            for v, taps in enumerate(self.interleaved(bundle)):
+                totals[v] = self._b.let("sum", dot.add(totals[v], taps, weights[index * dot.depth + v]))
+        return totals
 
     def keep(self, bundles: list[Offsets], row_step: int | None) -> dict[Offsets, list[Var]]:
         """Variables for the bundles that each row of output can take over from the row above."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,33 @@ class DotProduct:
 
 
 @dataclass(frozen=True)
+class Geometry:
+    """A layer without its constants."""
+
+    batch: int
+    window: Window
+    inputs: int
+    outputs: int
+    groups: int
+    dtype: DType  # of the input
+    dot: DotProduct
+
+    @property
+    def group_inputs(self) -> int:
+        return self.inputs // self.groups
+
+    @property
+    def group_outputs(self) -> int:
+        return self.outputs // self.groups
+
+    @property
+    def macs(self) -> int:
+        rows, columns = self.window
+        pixels, taps = self.batch * rows.output * columns.output, rows.size * columns.size
+        return pixels * taps * self.group_inputs * self.outputs
+
+
+@dataclass(frozen=True)
 class SimdConvolution(Convolution):
     """The weights' zero point is taken off them."""
 
@@ -92,9 +120,9 @@ class SimdConvolution(Convolution):
             raise Declined("its sums may not fit 32 bits")
         return layer
 
-    @property
-    def group_outputs(self) -> int:
-        return self.outputs // self.groups
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.batch, self.window, self.inputs, self.outputs, self.groups, self.dtype, self.dot)
 
     def ways_to_multiply(self) -> list[SimdConvolution]:
         """Without a dot instruction, bytes also have a multiply that saturates, but is quicker."""
@@ -121,6 +149,8 @@ class SimdConvolution(Convolution):
 
 def _centred(weights: Array, zero_point: int) -> Array:
     """The weights less their zero point: as int8 if they fit, and otherwise as int16."""
+    if weights.dtype == np.int8 and not zero_point:
+        return weights
     least, most = int(weights.min()) - zero_point, int(weights.max()) - zero_point
     for dtype in (INT8, INT16):
         if dtype.min <= least and most <= dtype.max:

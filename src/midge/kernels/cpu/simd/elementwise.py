@@ -1,19 +1,23 @@
 """ADD, MUL and tables on bytes."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from midge.dtypes import INT16, INT32, UINT8, Array, dtype_of
+from midge.dtypes import INT16, INT32, UINT8, Array
 from midge.fixedpoint.formulas import Lookup, ScaledProduct, ScaledSum
-from midge.ir import Expr, evaluate, shuffle, split, variable
+from midge.ir import Pointer, evaluate, shuffle, splat, split, variable
 from midge.ir.expr import walk
-from midge.isa import Target
+from midge.isa import Simd, Target
 from midge.kernels.common.affine_add import HALF_BITS, fit_affine_add
 from midge.kernels.common.loops import operands
 from midge.kernels.common.requantize import Requantization
-from midge.kernels.cpu.simd.fp32_requantize import Fp32Requantize
+from midge.kernels.cpu.simd.fp32_requantize import Fp32Formula, Fp32Requantize
 from midge.kernels.cpu.simd.requantize import FusedRequantize
-from midge.kernels.cpu.simd.stores import repeated, store_clamped
-from midge.kernels.cpu.vector.elementwise import each_vector, map_axes, require_run
+from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
+from midge.kernels.cpu.simd.stores import Saturation
+from midge.kernels.cpu.vector.elementwise import MapAxes, each_vector, map_axes, require_run
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Map
 
@@ -22,39 +26,55 @@ _CHEAPER_THAN_A_TABLE = 6  # nodes in the formula
 
 def add(step: Map, target: Target) -> Kernel | None:
     """ADD as an `AffineAdd`. One instruction multiplies a pair of inputs with half of each slope."""
-    simd = target.simd
-    formula = step.formula
+    simd, formula = target.simd, step.formula
     if not isinstance(formula, ScaledSum):
         return None
     require_run(step, simd.bytes)
-    affine, words = fit_affine_add(formula), 2 * simd.lanes
-    shuffles = simd.unpack_indices(words, 1)
-    places = np.array([start + indices[::2] for start in (0, words) for indices in shuffles])
+    affine, saturation = fit_affine_add(formula), Saturation.of(formula.output.clamp)
+    halves = np.array([affine.upper, affine.lower])
+    tables: dict[str, Array] = {
+        **saturation.tables(formula.output.clamp, simd),
+        "slopes": halves[:, :2].astype(np.int16),
+        "bases": halves[:, 2].astype(np.int32),
+        "shift": np.full(simd.lanes, affine.shift, np.int32),
+    }
+    return shared_kernel("add", _Add(simd, map_axes(step), saturation), step.output, step.inputs, tables)
 
-    k = KernelBuilder("add", is_tuned=True)
-    halves = [
-        (
-            k.let("slopes", repeated("slopes", half[:2], INT16, words)),
-            k.let("base", repeated("base", half[2], INT32, simd.lanes)),
-        )
-        for half in (affine.upper, affine.lower)
-    ]
-    shift = k.let("shift", repeated("shift", affine.shift, INT32, simd.lanes))
-    with each_vector(k, step, operands(k, step.output, step.inputs), simd.bytes) as (output, inputs):
-        results = []
-        for a, b in zip(*(split(x.to(INT16), words) for x in inputs), strict=True):
-            for indices in shuffles:
-                pairs = k.let("pairs", shuffle(indices, a, b))
-                upper, lower = (simd.multiply_pairs(pairs, slopes) + base for slopes, base in halves)
-                results.append((upper + (lower >> HALF_BITS)) >> shift)
-        store_clamped(k, simd, results, output, places, formula.output.clamp)
-    return k.finish()
+
+@dataclass(frozen=True)
+class _Add:
+    simd: Simd
+    axes: MapAxes
+    saturation: Saturation
+    may_recur = True
+
+    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+        simd, words = self.simd, 2 * self.simd.lanes
+        shuffles = simd.unpack_indices(words, 1)
+        places = np.array([start + indices[::2] for start in (0, words) for indices in shuffles])
+        halves = [
+            (
+                k.let(
+                    "slopes", splat((tables["slopes"] + 2 * half).load(1, INT32), simd.lanes).bits_as(INT16)
+                ),
+                k.let("base", splat(tables["bases"][half], simd.lanes)),
+            )
+            for half in range(2)
+        ]
+        shift = k.let("shift", tables["shift"].load(simd.lanes))
+        with each_vector(k, self.axes, [output, *inputs], simd.bytes) as (to, values):
+            results = []
+            for a, b in zip(*(split(x.to(INT16), words) for x in values), strict=True):
+                for indices in shuffles:
+                    pairs = k.let("pairs", shuffle(indices, a, b))
+                    upper, lower = (simd.multiply_pairs(pairs, slopes) + base for slopes, base in halves)
+                    results.append((upper + (lower >> HALF_BITS)) >> shift)
+            self.saturation.store(k, simd, results, to, places, tables)
 
 
 def multiply(step: Map, target: Target) -> Kernel | None:
     """Products are requantized as a layer's sums are."""
-    simd = target.simd
-    formula, dtype = step.formula, step.output.dtype
+    simd, formula, dtype = target.simd, step.formula, step.output.dtype
     if not isinstance(formula, ScaledProduct) or dtype.bits != 8 or simd.has_q31_multiply:
         return None
     require_run(step, simd.lanes)
@@ -64,19 +84,32 @@ def multiply(step: Map, target: Target) -> Kernel | None:
     requantize = exact and Fp32Requantize.fit(exact, channel)
     if not requantize:
         raise Declined("no float32 multiply-add gives TFLM's result for every product")
-    vectors = min(map_axes(step)[1].extent, simd.bytes) // simd.lanes
-    places = np.arange(vectors * simd.lanes).reshape(vectors, -1)
+    saturation = Saturation.of(formula.output.clamp)
+    tables = saturation.tables(formula.output.clamp, simd) | requantize.tables(np.zeros(simd.lanes, int))
+    tables["offsets"] = np.array([*formula.zero_points, *requantize.head_start], np.int32)
+    plan = _Multiply(map_axes(step), requantize.formula, saturation)
+    return shared_kernel("multiply", plan, step.output, step.inputs, tables)
 
-    def read(name: str, values: Array) -> Expr:
-        return repeated(name, values, dtype_of(values), simd.lanes)
 
-    k = KernelBuilder("multiply")
-    head_start = repeated("start", requantize.head_start, INT32, simd.lanes)
-    with each_vector(k, step, operands(k, step.output, step.inputs), places.size) as (output, inputs):
-        pairs = zip(*(split(x, simd.lanes) for x in inputs), strict=True)
-        results = [requantize(formula.total(a, b) + head_start, read) for a, b in pairs]
-        store_clamped(k, simd, results, output, places, formula.output.clamp)
-    return k.finish()
+@dataclass(frozen=True)
+class _Multiply:
+    axes: MapAxes
+    requantize: Fp32Formula
+    saturation: Saturation
+    may_recur = True
+
+    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+        simd = self.requantize.simd
+        vectors = min(self.axes.run.extent, simd.bytes) // simd.lanes
+        places = np.arange(vectors * simd.lanes).reshape(vectors, -1)
+        a_zero, b_zero, head_start = (
+            k.let("offset", splat(tables["offsets"][i], simd.lanes)) for i in range(3)
+        )
+        with each_vector(k, self.axes, [output, *inputs], places.size) as (to, values):
+            pairs = zip(*(split(x, simd.lanes) for x in values), strict=True)
+            totals = [(a.to(INT32) - a_zero) * (b.to(INT32) - b_zero) + head_start for a, b in pairs]
+            results = [self.requantize(x, lambda name, lanes: tables[name].load(lanes)) for x in totals]
+            self.saturation.store(k, simd, results, to, places, tables)
 
 
 def lookup(step: Map, target: Target) -> Kernel | None:
@@ -91,6 +124,7 @@ def lookup(step: Map, target: Target) -> Kernel | None:
     results = evaluate(step.formula, Lookup.inputs(dtype))
 
     k = KernelBuilder("lookup")
-    with each_vector(k, step, operands(k, step.output, step.inputs), target.simd.bytes) as (output, (x,)):
+    pointers = operands(k, step.output, step.inputs)
+    with each_vector(k, map_axes(step), pointers, target.simd.bytes) as (output, (x,)):
         k.store(output, target.simd.look_up(results, x.bits_as(UINT8)))
     return k.finish()

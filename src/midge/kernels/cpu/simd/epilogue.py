@@ -3,19 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from midge.dtypes import INT8, INT16, INT32, UINT8, Array
-from midge.fixedpoint.formulas import Requantize
+from midge.dtypes import INT8, INT16, INT32, UINT8, Array, DType
+from midge.fixedpoint.formulas import Clamp, Epilogue, Requantize
 from midge.ir import Builder, Expr, Pointer, table
-from midge.kernels.cpu.simd.dot import SimdConvolution
-from midge.kernels.cpu.simd.fp32_requantize import Fp32Requantize
-from midge.kernels.cpu.simd.requantize import FusedRequantize
-from midge.kernels.cpu.simd.stores import store_clamped, store_lanes
+from midge.kernels.cpu.simd.dot import DotProduct, SimdConvolution
+from midge.kernels.cpu.simd.fp32_requantize import Fp32Formula, Fp32Requantize
+from midge.kernels.cpu.simd.requantize import FusedFormula, FusedRequantize
+from midge.kernels.cpu.simd.sharing import Tables
+from midge.kernels.cpu.simd.stores import Saturation, store_lanes
 
 _FEWEST_PIXELS, _MOST_CHANNELS = 4, 1 << 13  # for a float32 form to be worth its time
+
+
+@dataclass(frozen=True)
+class Finish:
+    """How sums become outputs: by a quick formula that reads tables, or else by the step's own epilogue."""
+
+    accumulator: DType
+    formula: Fp32Formula | FusedFormula | Epilogue
+    saturation: Saturation | None
+
+    @classmethod
+    def of(cls, layer: SimdConvolution, channels: Array) -> tuple[Finish, dict[str, Array]]:
+        """Also gives its tables. `channels` is as for `Accumulators`."""
+        accumulator, epilogue, dot = layer.step.accumulator, layer.step.epilogue, layer.dot
+        channels = channels.reshape(-1, dot.lanes)
+        bias = layer.bias if accumulator.is_float else layer.folded_bias(dot.offset)
+        tables: dict[str, Array] = {}
+        saturation = None
+        if isinstance(epilogue, Requantize) and epilogue.clamp.dtype in (INT8, UINT8, INT16):
+            saturation = Saturation.of(epilogue.clamp)
+            tables |= saturation.tables(epilogue.clamp, dot.simd)
+        if requantize := _quickest_requantize(layer):
+            bias = bias + requantize.head_start
+            tables |= requantize.tables(channels)
+        tables["bias"] = bias.astype(accumulator.numpy)[channels]
+        return cls(accumulator, requantize.formula if requantize else epilogue, saturation), tables
+
+    @property
+    def may_recur(self) -> bool:
+        return isinstance(self.formula, Fp32Formula | FusedFormula | Clamp)
 
 
 def _quickest_requantize(layer: SimdConvolution) -> Fp32Requantize | FusedRequantize | None:
@@ -30,44 +62,40 @@ def _quickest_requantize(layer: SimdConvolution) -> Fp32Requantize | FusedRequan
 class Accumulators:
     """`channels` is [vector][lane]: the output channel in each lane of each vector that a kernel uses."""
 
-    def __init__(self, layer: SimdConvolution, channels: Array) -> None:
-        self._layer, self._dot = layer, layer.dot
-        self._channels = channels.reshape(-1, layer.dot.lanes)
-        self._tables: dict[str, Pointer] = {}
-        self._requantize = _quickest_requantize(layer)
-        accumulator = layer.step.accumulator
-        bias = layer.bias if accumulator.is_float else layer.folded_bias(layer.dot.offset)
-        self._bias = (bias + self._requantize.head_start if self._requantize else bias).astype(
-            accumulator.numpy
-        )
+    def __init__(self, finish: Finish, dot: DotProduct, channels: Array, tables: Tables) -> None:
+        self._finish, self._dot = finish, dot
+        self._channels = channels.reshape(-1, dot.lanes)
+        self._tables = dict(tables)
         # A float's comes last, as in TFLM. First, it would take results ten times as far from TFLM's.
-        self._starts_with_bias = accumulator is INT32
+        self._starts_with_bias = finish.accumulator is INT32
 
     def start(self, vector: Expr) -> Expr:
-        return self._read(vector, "bias", self._bias) if self._starts_with_bias else self._dot.zero()
+        return self._read(vector, "bias", self._dot.lanes) if self._starts_with_bias else self._dot.zero()
 
     def store(self, b: Builder, totals: Sequence[tuple[Expr, Expr]], output: Pointer, places: Array) -> None:
         """Each total comes with its vector's number. `places` is [total][lane], as for `store_lanes`."""
-        results = [self._finish(vector, total) for vector, total in totals]
-        epilogue, simd = self._layer.step.epilogue, self._dot.simd
-        if isinstance(epilogue, Requantize) and epilogue.clamp.dtype in (INT8, UINT8, INT16):
-            places = places[:, self._requantize.order] if self._requantize else places
-            store_clamped(b, simd, [result.to(INT32) for result in results], output, places, epilogue.clamp)
+        results = [self._result(vector, total) for vector, total in totals]
+        formula, saturation = self._finish.formula, self._finish.saturation
+        if isinstance(formula, FusedFormula):
+            places = places[:, formula.order]
+        if saturation:
+            saturation.store(b, self._dot.simd, [x.to(INT32) for x in results], output, places, self._tables)
         else:
             for result, lanes in zip(results, places, strict=True):
                 store_lanes(b, result, output, lanes)
 
-    def _finish(self, vector: Expr, total: Expr) -> Expr:
-        read = partial(self._read, vector)
-        if self._requantize:
-            return self._requantize(total, read)
+    def _result(self, vector: Expr, total: Expr) -> Expr:
+        formula = self._finish.formula
+        if isinstance(formula, Fp32Formula | FusedFormula):
+            return formula(total, partial(self._read, vector))
         if not self._starts_with_bias:
-            total = total.to(self._layer.step.accumulator) + read("bias", self._bias)
-        return self._layer.step.epilogue(total, read)
+            total = total.to(self._finish.accumulator) + self._read(vector, "bias", total.lanes)
+        return formula(total, partial(self._read_own, vector))
 
-    def _read(self, vector: Expr, name: str, values: Array, lanes: Array | slice = slice(None)) -> Expr:
-        channels = self._channels[:, lanes]
+    def _read(self, vector: Expr, name: str, lanes: int) -> Expr:
+        return (self._tables[name] + vector * lanes).load(lanes)
+
+    def _read_own(self, vector: Expr, name: str, values: Array) -> Expr:
         if name not in self._tables:  # a layer with wide pixels has each channel several times
-            self._tables[name] = table(name, np.take(values, channels % len(values)))
-        count: int = channels.shape[1]
-        return (self._tables[name] + vector * count).load(count)
+            self._tables[name] = table(name, np.take(values, self._channels % len(values)))
+        return self._read(vector, name, self._dot.lanes)

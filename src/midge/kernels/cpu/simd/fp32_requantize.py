@@ -8,7 +8,7 @@ zero, where floats are finest. TFLM rounds negative sums otherwise, so those may
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from midge.dtypes import FLOAT32, Array
 from midge.ir import Expr, select
 from midge.isa import Simd
 from midge.kernels.common.requantize import Requantization
-from midge.kernels.cpu.simd.requantize import FusedRequantize
+from midge.kernels.cpu.simd.requantize import FusedRequantize, ReadTable
 
 _NUDGES = (0, 1, -1, 2, -2)  # of the slope, in units of its last place
 _SLACK = 2.0**-40  # for the rounding of float64 in the proof
@@ -58,15 +58,30 @@ class Fp32Requantize:
         return None
 
     @property
-    def order(self) -> Array:
-        return np.arange(self.simd.lanes)
+    def formula(self) -> Fp32Formula:
+        return Fp32Formula(self.simd, needs_sign=len(self.intercepts) > 1)
 
-    def __call__(self, total: Expr, read: Callable[..., Expr]) -> Expr:
-        intercept = read("intercept", self.intercepts[0])
-        if len(self.intercepts) > 1:
-            is_negative = total < read("head_start", self.head_start.astype(np.int32))
-            intercept = select(is_negative, read("lower_intercept", self.intercepts[1]), intercept)
-        terms = (total.to(FLOAT32), read("slope", self.slope), intercept)
+    def tables(self, channels: Array) -> dict[str, Array]:
+        """`channels` is [vector][lane]."""
+        values = {"slope": self.slope, "intercept": self.intercepts[0]}
+        if self.formula.needs_sign:
+            values |= {"lower_intercept": self.intercepts[1], "head_start": self.head_start.astype(np.int32)}
+        return {name: each[channels] for name, each in values.items()}
+
+
+@dataclass(frozen=True)
+class Fp32Formula:
+    """Gives int32, with the zero point added but not clamped."""
+
+    simd: Simd
+    needs_sign: bool
+
+    def __call__(self, total: Expr, read: ReadTable) -> Expr:
+        intercept = read("intercept", total.lanes)
+        if self.needs_sign:
+            is_negative = total < read("head_start", total.lanes)
+            intercept = select(is_negative, read("lower_intercept", total.lanes), intercept)
+        terms = (total.to(FLOAT32), read("slope", total.lanes), intercept)
         if self.simd.rounds_down:
             return self.simd.floor_of_multiply_add(*terms)
         return self.simd.round(self.simd.fused_multiply_add(*terms))

@@ -12,32 +12,36 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
 from midge.dtypes import INT16, INT32, Array
 from midge.ir import Builder, Expr, Pointer, Var, splat, table
-from midge.kernels.cpu.simd.dot import SimdConvolution
+from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.cpu.simd.stores import NOWHERE
-from midge.kernels.cpu.simd.weight_packing import PackedFilters
+from midge.kernels.cpu.simd.weight_packing import PackedFilters, Words
 
 _MOST_SUMS = 24
 _SUMS_IN_FLIGHT = 8  # that hide the latency of a multiply and add
 _MOST_WORDS_UNROLLED = 4
-_MOST_WEIGHTS_WIDENED, _FEWEST_PIXELS_WIDENED = 1 << 16, 8
 
 
-def cheapest_blocking(layers: Sequence[SimdConvolution]) -> Blocking:
+def cheapest_blocking(layers: Sequence[SimdConvolution]) -> tuple[PackedFilters, Blocking]:
     """`layers` are ways to compute the same."""
+    ways = (PackedFilters(shape) for layer in layers for shape in _shapes(layer))
+    return min(((way, _best_tile(way.words)) for way in ways), key=lambda pair: pair[1].rank)
+
+
+@lru_cache(512)
+def _best_tile(words: Words) -> Blocking:
+    layer = words.layer
     choices = (
         Blocking(words, vectors, tile)
-        for words in (PackedFilters(shape) for layer in layers for shape in _shapes(layer))
-        for vectors in range(1, min(_count(words.layer.group_outputs, words.layer.dot.lanes), 8) + 1)
-        for tile in _tiles(words.layer, vectors)
+        for vectors in range(1, min(_count(layer.group_outputs, layer.dot.lanes), 8) + 1)
+        for tile in _tiles(layer, vectors)
     )
-    # Of equal tiles the widest is best, since its outputs are adjacent.
-    return min(choices, key=lambda choice: (choice.cost, choice.tile))
+    return min(choices, key=lambda choice: choice.rank)
 
 
 def _shapes(layer: SimdConvolution) -> list[SimdConvolution]:
@@ -50,7 +54,7 @@ def _shapes(layer: SimdConvolution) -> list[SimdConvolution]:
     return [layer, *(layer.with_wide_pixels(n) for n in factors if n * layer.outputs <= 4 * lanes)]
 
 
-def _tiles(layer: SimdConvolution, vectors: int) -> Iterator[tuple[int, int]]:
+def _tiles(layer: Geometry, vectors: int) -> Iterator[tuple[int, int]]:
     """The rows and columns of pixels whose sums fit the registers."""
     rows, columns = layer.window
     most = max(min(_MOST_SUMS, layer.dot.simd.registers - vectors - 2) // vectors, 1)
@@ -61,12 +65,12 @@ def _tiles(layer: SimdConvolution, vectors: int) -> Iterator[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Blocking:
-    words: PackedFilters
+    words: Words
     vectors: int
     tile: tuple[int, int]
 
     @property
-    def layer(self) -> SimdConvolution:
+    def layer(self) -> Geometry:
         return self.words.layer
 
     @property
@@ -78,14 +82,19 @@ class Blocking:
     def blocks(self) -> int:
         return _count(self.layer.group_outputs, self.block)
 
+    @cached_property
+    def rank(self) -> tuple[float, tuple[int, int]]:
+        """Of equal tiles the widest is best, since its outputs are adjacent."""
+        return self._cost, self.tile
+
     @property
-    def cost(self) -> float:
+    def _cost(self) -> float:
         """The cycles that the layer takes with this blocking, roughly."""
         (rows, columns), (height, width), dot = self.layer.window, self.tile, self.layer.dot
         pixels = height * width
         sums = pixels * self.vectors
         turn = max(sums, _SUMS_IN_FLIGHT) * (1 + dot.saturates / 2) + 0.3 * (pixels + self.vectors)
-        if dot.operand is INT16 and not self._stores_int16:
+        if dot.operand is INT16 and not self.words.are_widened:
             turn += self.vectors / 2
         finish = 5 * sums + 3 * _count(sums, 4) + 15
         tile_count = _count(rows.output, height) * _count(columns.output, width) * self.blocks
@@ -111,20 +120,9 @@ class Blocking:
         (rows, columns), inputs = self.layer.window, self.layer.inputs
         return [y * rows.stride * row_stride + x * columns.stride * inputs for y, x in self._pixels]
 
-    def packed_weights(self) -> Array:
-        words = self.words.weights()
-        return (words.astype(np.int16) if self._stores_int16 else words)[self.channels].swapaxes(2, 3)
-
     @property
     def _pixels(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*map(range, self.tile))
-
-    @property
-    def _stores_int16(self) -> bool:
-        """Widening takes an instruction at each use, but weights that are used once are better kept small."""
-        layer = self.layer
-        is_worth_it = layer.pixels >= _FEWEST_PIXELS_WIDENED and layer.weights.size <= _MOST_WEIGHTS_WIDENED
-        return layer.dot.operand is INT16 and (is_worth_it or layer.weights.dtype == np.int16)
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,22 @@
 
 Unlike im2col, it copies each input once. No kernel then has an edge to mind, and each may read past the end
 of a row. A large image is taken in bands that stay in the L1 cache: of rows, or of pixels if it is one long
-row. Input that is fit to use as it lies is not copied.
+row. Input that is fit to use as it lies is not copied. Threads that share a layer take some bands each.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from midge.dtypes import INDEX
-from midge.ir import Builder, Expr, Pointer, const, minimum, splat
+import numpy as np
+
+from midge.dtypes import Array, DType
+from midge.ir import Builder, Expr, Pointer, minimum, splat
 from midge.kernels.common.loops import tile_start, tiles
-from midge.kernels.cpu.simd.dot import SimdConvolution
-from midge.kernels.cpu.simd.stores import repeated
+from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.kernel import Declined, KernelBuilder
 from midge.steps import WindowAxis
 
@@ -24,13 +25,21 @@ _SLACK_REGISTERS = 4  # the furthest that a kernel reads past the image, into va
 _ALWAYS_ROOM_FOR = 2**16  # elements
 _BAND_BYTES = 12 << 10
 _FEWEST_BAND_PIXELS = 48  # each band fetches all the weights again
+_FEWEST_SHARED_MACS = 1 << 17  # for each thread, to repay the handing over
+_CACHE_LINE = 64
+
+
+def padding_table(layer: SimdConvolution) -> Array:
+    """The operand that stands for the padding."""
+    return np.array([layer.zero_point + layer.dot.offset], layer.dot.operand.numpy)
 
 
 @dataclass(frozen=True)
 class InputPacking:
-    layer: SimdConvolution
+    layer: Geometry
     tile: tuple[int, int]  # the rows and columns of output that a kernel takes at once
     reads_past: bool  # the taps, into values that it ignores
+    threads: int
 
     @property
     def row_stride(self) -> int:
@@ -38,20 +47,45 @@ class InputPacking:
         return max(columns.span, columns.padding + columns.input) * self.layer.inputs
 
     @contextmanager
-    def bands(self, k: KernelBuilder, source: Pointer) -> Iterator[Band]:
+    def bands(self, k: KernelBuilder, source: Pointer, padding: Pointer) -> Iterator[Band]:
         layer, slide, (rows, columns) = self.layer, self._slide, self.layer.window
         image_size = rows.input * columns.input * layer.inputs
-        packed = self._allocate(k, image_size)
-        with k.loop("image", layer.batch) as image, k.loop("band", slide.output, step=self._band) as start:
+        with (
+            k.in_parallel("share", self._shares) as share,
+            k.loop("image", layer.batch) as image,
+            self._each_band(k, share) as start,
+        ):
             first = tile_start(k, start, slide.output, self._band)
             source += image * image_size
+            packed = self._allocate(k, share, image_size)
             if packed is None:
                 packed = source + first * slide.stride * self._line
             elif self._is_padded:
-                self._fill_padded(k, packed, source, first * slide.stride - slide.padding)
+                self._fill_padded(k, packed, source, first * slide.stride - slide.padding, padding)
             else:
                 self._copy(k, packed, source + first * slide.stride * self._line, self._lines * self._line)
-            yield Band(self, k.point("band", packed + first * -slide.stride * self._line), image, start)
+            origin = k.point("band", packed + first * -slide.stride * self._line)
+            yield Band(self, origin, share, image, start)
+
+    def _each_band(self, b: Builder, share: Expr) -> AbstractContextManager[Expr]:
+        extent = self._slide.output
+        if self._shares == 1:
+            return b.loop("band", extent, step=self._band)
+        start = b.let("share_start", share * self._share_size)
+        return b.loop("band", minimum(start + self._share_size, extent), start, self._band)
+
+    @property
+    def _wanted_shares(self) -> int:
+        return max(min(self.threads, self.layer.macs // _FEWEST_SHARED_MACS), 1)
+
+    @property
+    def _share_size(self) -> int:
+        """Places of output, in whole bands."""
+        return -(-self._slide.output // (self._band * self._wanted_shares)) * self._band
+
+    @property
+    def _shares(self) -> int:
+        return -(-self._slide.output // self._share_size)
 
     @property
     def _is_padded(self) -> bool:
@@ -84,21 +118,25 @@ class InputPacking:
         # Neighbours both copy the lines that their windows share, which must be the smaller part.
         shared = replace(slide, output=1).span - slide.stride
         count = max(slide.output // max(fitting, _FEWEST_BAND_PIXELS // pixels, 3 * shared, tile), 1)
+        count += -count % self._wanted_shares
         return min(-(-slide.output // (count * tile)) * tile, slide.output)
 
-    def _allocate(self, k: KernelBuilder, image_size: int) -> Pointer | None:
+    def _allocate(self, k: KernelBuilder, share: Expr, image_size: int) -> Pointer | None:
         dot, size = self.layer.dot, self._lines * self._line
         if dot.operand is self.layer.dtype and not (self._is_padded or self.reads_past):
             return None
         if size > max(_ALWAYS_ROOM_FOR, 16 * image_size):
             raise Declined("its padding is many times the size of the image")
-        return k.scratch("packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
+        return self._scratch(k, share, "packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
 
-    def _fill_padded(self, b: Builder, packed: Pointer, source: Pointer, top: Expr) -> None:
+    def _scratch(self, k: KernelBuilder, share: Expr, name: str, dtype: DType, count: int) -> Pointer:
+        count += -count % (_CACHE_LINE // dtype.size)
+        return k.point(name, k.scratch(name, dtype, count * self._shares) + share * count)
+
+    def _fill_padded(self, b: Builder, packed: Pointer, source: Pointer, top: Expr, padding: Pointer) -> None:
         rows, columns = self.layer.window
         left, length = columns.padding * self.layer.inputs, columns.input * self.layer.inputs
-        dot = self.layer.dot
-        zero = b.let("zero", repeated("zero", self.layer.zero_point + dot.offset, dot.operand, 1))
+        zero = b.let("zero", padding[0])
         with b.loop("line", self._lines) as line:
             row, start = b.let("row", top + line), b.point("start", packed + line * self.row_stride)
             with b.when((row >= 0) & (row < rows.input)):
@@ -132,8 +170,13 @@ class InputPacking:
 class Band:
     _packing: InputPacking
     _origin: Pointer  # where the padded image would start
+    _share: Expr
     _image: Expr
     _start: Expr
+
+    def scratch(self, k: KernelBuilder, name: str, dtype: DType, count: int) -> Pointer:
+        """Memory that no other thread uses."""
+        return self._packing._scratch(k, self._share, name, dtype, count)
 
     @contextmanager
     def tiles(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
@@ -145,7 +188,7 @@ class Band:
     def rows(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
         """Like `tiles`, but only the first tile of each row."""
         with self._along(b, "y", 0) as y:
-            yield self._at(y, const(0, INDEX))
+            yield self._at(y, 0)
 
     @contextmanager
     def strips(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr | int]]:
@@ -156,7 +199,7 @@ class Band:
         with self._along(b, "x", 1) as x:
             yield *self._at(top, x), height
 
-    def _at(self, y: Expr | int, x: Expr) -> tuple[Pointer, Expr]:
+    def _at(self, y: Expr | int, x: Expr | int) -> tuple[Pointer, Expr]:
         layer, (rows, columns) = self._packing.layer, self._packing.layer.window
         corner = y * (rows.stride * self._packing.row_stride) + x * (columns.stride * layer.inputs)
         return self._origin + corner, ((self._image * rows.output + y) * columns.output + x) * layer.outputs

@@ -3,13 +3,13 @@
 import numpy as np
 
 from midge.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, UINT16
-from midge.fixedpoint.formulas import Clamp, Quantize
+from midge.fixedpoint.formulas import Quantize
 from midge.fixedpoint.rounding import round_to_int32
 from midge.ir import clamp, const, minimum, select, shuffle, splat, split
 from midge.isa import Simd, Target
 from midge.kernels.common.loops import operands
-from midge.kernels.cpu.simd.stores import store_clamped
-from midge.kernels.cpu.vector.elementwise import each_vector, require_run
+from midge.kernels.cpu.simd.stores import Saturation
+from midge.kernels.cpu.vector.elementwise import each_vector, map_axes, require_run
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Map
 
@@ -39,7 +39,8 @@ def _to_int16(step: Map, formula: Quantize, simd: Simd) -> Kernel:
     places = np.arange(2 * simd.lanes).reshape(2, -1)
 
     k = KernelBuilder("quantize")
-    with each_vector(k, step, operands(k, step.output, step.inputs), places.size) as (output, (values,)):
+    pointers = operands(k, step.output, step.inputs)
+    with each_vector(k, map_axes(step), pointers, places.size) as (output, (values,)):
         results = []
         for part in split(values, simd.lanes):
             x = k.let("x", clamp(select(part.equals(part), part, 0), -reach, reach))
@@ -47,7 +48,7 @@ def _to_int16(step: Map, formula: Quantize, simd: Simd) -> Kernel:
             remainder = simd.fused_multiply_add(rough, negated, x)
             quotient = simd.fused_multiply_add(remainder, inverse, rough)
             results.append(round_to_int32(quotient) + formula.zero_point)
-        store_clamped(k, simd, results, output, places, Clamp.full(INT16))
+        Saturation(INT16).store(k, simd, results, output, places, {})
     return k.finish()
 
 
@@ -66,7 +67,7 @@ def _to_bytes(step: Map, formula: Quantize, simd: Simd) -> Kernel:
     order = np.argsort(simd.pack_order(words, words + len(words)))
 
     k = KernelBuilder("quantize")
-    with each_vector(k, step, operands(k, step.output, step.inputs), simd.bytes) as (output, (x,)):
+    with each_vector(k, map_axes(step), operands(k, step.output, step.inputs), simd.bytes) as (output, (x,)):
         a, b, c, d = (
             k.let("fixed", simd.round(simd.fused_multiply_add(part, factor, addend)).bits_as(UINT16))
             for part in split(x, simd.lanes)

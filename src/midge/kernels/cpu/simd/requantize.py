@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from midge.ir import Expr, shuffle
 from midge.isa import Simd
 from midge.kernels.common.requantize import Requantization
 
+# Given a table's name and the lanes of each of its rows, reads the row for the vector at hand.
+ReadTable: TypeAlias = Callable[[str, int], Expr]
+
 _LOW_HALF = 0xFFFF_FFFF
 
 
 @dataclass(frozen=True)
 class FusedRequantize:
-    """Gives int32, with the zero point added but not clamped. Its arrays have a value for each channel."""
+    """The constants of a `FusedFormula`. Each array has a value for each channel."""
 
     simd: Simd
     mantissa: Array
@@ -52,15 +56,21 @@ class FusedRequantize:
         """What each sum must start from, beside its bias."""
         return 0 if self.simd.has_q31_multiply else 2**31
 
-    @cached_property
-    def order(self) -> Array:
-        """The lane of a sum that each lane of its result comes from.
+    @property
+    def formula(self) -> FusedFormula:
+        return FusedFormula(self.simd, self.needs_sign)
 
-        At 256 bits one instruction joins the two products only if it may swap the middle lanes of each four.
-        """
-        lanes = np.arange(self.simd.lanes)
-        swaps = self.simd.bytes == 32 and not self.needs_sign
-        return lanes.reshape(-1, 2, 2).swapaxes(1, 2).ravel() if swaps else lanes
+    def tables(self, channels: Array) -> dict[str, Array]:
+        """`channels` is [vector][lane]."""
+        tables = {"shift": self.shift[channels[:, self.formula.order]]}
+        if self.simd.has_q31_multiply:
+            values = {"mantissa": self.mantissa, "offset": self.offset}
+            return tables | {name: each.astype(np.int32)[channels] for name, each in values.items()}
+        addends = ((self.offset - self.needs_sign - self.mantissa) << 32) + 2**31 * self.rounds_high
+        for name, each in (("factor", 2 * self.mantissa), ("addend", addends)):
+            for first, half in enumerate(("even", "odd")):
+                tables[f"{half}_{name}"] = each.astype(np.uint64)[channels[:, first::2]]
+        return tables
 
     def first_sums(self, levels: Array, is_negative: bool) -> Array:
         """[channel][level]: the least sum that gives the level or more, by the formula for one sign."""
@@ -74,37 +84,39 @@ class FusedRequantize:
             mantissa > 0, -(-products // np.maximum(mantissa, 1)), np.where(high > 0, 2**40, -(2**40))
         )
 
-    def __call__(self, total: Expr, read: Callable[..., Expr]) -> Expr:
-        """`read(name, values, lanes)` gives the values for the channels in those lanes of `total`."""
-        high = (self._high_in_one if self.simd.has_q31_multiply else self._high_in_halves)(total, read)
-        return high >> read("shift", self.shift, self.order)
 
-    def _high_in_one(self, total: Expr, read: Callable[..., Expr]) -> Expr:
-        mantissa, offset = (
-            read(name, getattr(self, name).astype(np.int32)) for name in ("mantissa", "offset")
-        )
-        high = self.simd.multiply_q31(total, mantissa) + offset
+@dataclass(frozen=True)
+class FusedFormula:
+    """Gives int32, with the zero point added but not clamped."""
+
+    simd: Simd
+    needs_sign: bool
+
+    @cached_property
+    def order(self) -> Array:
+        """The lane of a sum that each lane of its result comes from.
+
+        At 256 bits one instruction joins the two products only if it may swap the middle lanes of each four.
+        """
+        lanes = np.arange(self.simd.lanes)
+        swaps = self.simd.bytes == 32 and not self.needs_sign
+        return lanes.reshape(-1, 2, 2).swapaxes(1, 2).ravel() if swaps else lanes
+
+    def __call__(self, total: Expr, read: ReadTable) -> Expr:
+        high = (self._high_in_one if self.simd.has_q31_multiply else self._high_in_halves)(total, read)
+        return high >> read("shift", total.lanes)
+
+    def _high_in_one(self, total: Expr, read: ReadTable) -> Expr:
+        high = self.simd.multiply_q31(total, read("mantissa", total.lanes)) + read("offset", total.lanes)
         return high + (total >> 31) if self.needs_sign else high
 
-    def _high_in_halves(self, total: Expr, read: Callable[..., Expr]) -> Expr:
-        factors, addends = self._wide_constants
+    def _high_in_halves(self, total: Expr, read: ReadTable) -> Expr:
         pairs = total.bits_as(UINT64)
         even, odd = (
-            (
-                values * (read(f"{name}_factor", factors, lanes) & _LOW_HALF)
-                + read(f"{name}_addend", addends, lanes)
-            )
-            for name, lanes, values in (
-                ("even", slice(0, None, 2), pairs & _LOW_HALF),
-                ("odd", slice(1, None, 2), pairs >> 32),
-            )
+            values * (read(f"{half}_factor", pairs.lanes) & _LOW_HALF) + read(f"{half}_addend", pairs.lanes)
+            for half, values in (("even", pairs & _LOW_HALF), ("odd", pairs >> 32))
         )
         upper_halves = np.where(self.order % 2, self.order + total.lanes, self.order + 1)
         high = shuffle(upper_halves, even.bits_as(INT32), odd.bits_as(INT32))
         # The addend has taken one off already.
         return high + (total.bits_as(UINT32) >> 31).bits_as(INT32) if self.needs_sign else high
-
-    @cached_property
-    def _wide_constants(self) -> tuple[Array, Array]:
-        addends = ((self.offset - self.needs_sign - self.mantissa) << 32) + 2**31 * self.rounds_high
-        return (2 * self.mantissa).astype(np.uint64), addends.astype(np.uint64)

@@ -1,42 +1,57 @@
 """Narrows int32 lanes with saturation, and stores vectors whose lanes are in any order."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from midge.dtypes import INT16, Array, DType
 from midge.fixedpoint.formulas import Clamp
-from midge.ir import Builder, Expr, Pointer, maximum, minimum, part, shuffle, table
+from midge.ir import Builder, Expr, Pointer, maximum, minimum, part, shuffle
 from midge.isa import Simd
+from midge.kernels.cpu.simd.sharing import Tables
 
 NOWHERE = -1
 
 
-def store_clamped(
-    b: Builder,
-    simd: Simd,
-    vectors: Sequence[Expr],
-    output: Pointer,
-    places: Array,
-    clamp: Clamp,
-) -> None:
-    """Clamps int32 lanes, and stores them as bytes or int16. `places` is as for `store_lanes`."""
-    count = 4 // clamp.dtype.size
-    low, high = (repeated("clamp", end, clamp.dtype, count * simd.lanes) for end in (clamp.low, clamp.high))
-    for first in range(0, len(vectors), count):
-        values, labels = list(vectors[first : first + count]), list(places[first : first + count])
-        for dtype in dict.fromkeys([INT16, clamp.dtype]):
-            if len(values) % 2:
-                values, labels = [*values, values[-1]], [*labels, np.full_like(labels[-1], NOWHERE)]
-            values = [simd.pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
-            labels = [simd.pack_order(*labels[i : i + 2]) for i in range(0, len(labels), 2)]
-        (packed,) = values
-        if clamp.low > clamp.dtype.min:
-            packed = maximum(packed, low)
-        if clamp.high < clamp.dtype.max:
-            packed = minimum(packed, high)
-        store_lanes(b, packed, output, labels[0])
+@dataclass(frozen=True)
+class Saturation:
+    """A clamp without its values, which are in the tables "low" and "high" where the type's own won't do."""
+
+    dtype: DType
+    has_low: bool = False
+    has_high: bool = False
+
+    @classmethod
+    def of(cls, clamp: Clamp) -> Saturation:
+        return cls(clamp.dtype, clamp.low > clamp.dtype.min, clamp.high < clamp.dtype.max)
+
+    def tables(self, clamp: Clamp, simd: Simd) -> dict[str, Array]:
+        ends = (("low", clamp.low, self.has_low), ("high", clamp.high, self.has_high))
+        lanes = simd.bytes // self.dtype.size
+        return {name: np.full(lanes, end, self.dtype.numpy) for name, end, is_needed in ends if is_needed}
+
+    def store(
+        self, b: Builder, simd: Simd, vectors: Sequence[Expr], output: Pointer, places: Array, tables: Tables
+    ) -> None:
+        """Clamps int32 lanes, and stores them as bytes or int16. `places` is as for `store_lanes`."""
+        count = 4 // self.dtype.size
+        for first in range(0, len(vectors), count):
+            values, labels = list(vectors[first : first + count]), list(places[first : first + count])
+            for dtype in dict.fromkeys([INT16, self.dtype]):
+                if len(values) % 2:
+                    values, labels = [*values, values[-1]], [*labels, np.full_like(labels[-1], NOWHERE)]
+                values = [simd.pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
+                labels = [simd.pack_order(*labels[i : i + 2]) for i in range(0, len(labels), 2)]
+            (packed,) = values
+            if self.has_low:
+                packed = maximum(packed, tables["low"].load(packed.lanes))
+            if self.has_high:
+                packed = minimum(packed, tables["high"].load(packed.lanes))
+            store_lanes(b, packed, output, labels[0])
 
 
 def store_lanes(b: Builder, values: Expr, output: Pointer, places: Array) -> None:
@@ -49,8 +64,3 @@ def store_lanes(b: Builder, values: Expr, output: Pointer, places: Array) -> Non
     breaks = [0, *(np.flatnonzero(np.diff(places[lanes]) != 1) + 1).tolist(), len(lanes)]
     for start, stop in itertools.pairwise(breaks):
         b.store(output + int(places[lanes[start]]), part(ordered, start, stop - start))
-
-
-def repeated(name: str, values: Array | float, dtype: DType, lanes: int) -> Expr:
-    """A vector that is read from a table, so that layers which differ only in it share their code."""
-    return table(name, np.resize(np.array(values, dtype.numpy), lanes)).load(lanes)

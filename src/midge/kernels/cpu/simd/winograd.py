@@ -5,18 +5,20 @@ own mix of the window's three rows, and the six sums are mixed into four rows of
 to be whole, and the scale divides out at the end, so nothing is rounded.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from midge.dtypes import INT16, INT32
-from midge.ir import Builder, Pointer, table
+from midge.ir import Builder, Pointer
 from midge.isa import Target
-from midge.kernels.common.loops import operands, tile_start, tiles
+from midge.kernels.common.loops import tile_start, tiles
 from midge.kernels.cpu.simd.dot import SimdConvolution
-from midge.kernels.cpu.simd.epilogue import Accumulators
-from midge.kernels.cpu.simd.gemm import Microkernel, cheapest_blocking
-from midge.kernels.cpu.simd.input_packing import InputPacking
+from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
+from midge.kernels.cpu.simd.gemm import Blocking, Microkernel, cheapest_blocking
+from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
+from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Conv, Window, WindowAxis
 
@@ -37,48 +39,56 @@ def winograd(step: Conv, target: Target) -> Kernel | None:
         raise Declined("its sums or weights leave no bits to spare")
     mixes = np.einsum("pr,orci->opci", _WEIGHT_MIXES, layer.weights)
     window = Window(WindowAxis(_PLANES, 1, _PLANES), layer.window.columns)
-    blocking = cheapest_blocking([replace(layer, window=window, weights=mixes)])
-    mixed, dot = blocking.layer, layer.dot
-    packing, sums = InputPacking(layer, (_ROWS, 1), reads_past=True), Accumulators(layer, blocking.channels)
-    corners, words = blocking.corners(packing.row_stride), blocking.words.count // _PLANES
-    plane_size = (packing.row_stride // dot.size + 1) * dot.size
-    tile_size = len(corners) * blocking.vectors * dot.lanes
+    filters, blocking = cheapest_blocking([replace(layer, window=window, weights=mixes)])
+    # Wide pixels have each channel several times.
+    finish, tables = Finish.of(layer, blocking.channels % layer.outputs)
+    tables |= {"weights": filters.in_blocks(blocking.channels), "padding": padding_table(layer)}
+    packing = InputPacking(layer.geometry, (_ROWS, 1), reads_past=True, threads=target.threads)
+    return shared_kernel("winograd", _Plan(blocking, packing, finish), step.output, [step.input], tables)
 
-    k = KernelBuilder("winograd", is_tuned=True)
-    output, source = operands(k, step.output, [step.input])
-    weights = table("weights", blocking.packed_weights())
-    planes = k.scratch("planes", INT16, _PLANES * plane_size)
-    parts = k.scratch("parts", INT32, _PLANES * tile_size)
-    with packing.bands(k, source) as band, band.rows(k) as (top, place):
-        _mix_inputs(k, planes, plane_size, k.point("top", top), packing.row_stride, dot.size)
-        with (
-            k.loop("block", blocking.blocks) as block,
-            tiles(k, "x", mixed.window.columns.output, len(corners)) as x,
-        ):
-            vectors = [block * blocking.vectors + v for v in range(blocking.vectors)] * len(corners)
-            left = k.point("left", planes + x * (mixed.window.columns.stride * layer.inputs))
-            with k.loop("plane", _PLANES) as plane:
-                word = (block * _PLANES + plane) * words
-                filters = k.point("filters", weights + word * (blocking.vectors * dot.size))
-                tile = Microkernel(
-                    k, blocking, k.point("window", left + plane * plane_size), corners, filters
-                )
-                totals = tile.add_up([dot.zero()] * len(vectors), blocking.words.offsets(0)[:words])
-                for index, total in enumerate(totals):
-                    k.store(parts + (plane * tile_size + index * dot.lanes), total)
-            _mix_sums(k, parts, tile_size, dot.lanes)
-            channel = tile_start(k, block * blocking.block, mixed.outputs, blocking.block)
-            with k.loop("row", _ROWS) as row:
-                line = k.point("line", parts + row * tile_size)
-                totals = [
-                    sums.start(vector) + (line + index * dot.lanes).load(dot.lanes)
-                    for index, vector in enumerate(vectors)
-                ]
-                at = place + (row * mixed.window.columns.output + x) * mixed.outputs + channel
-                sums.store(
-                    k, list(zip(vectors, totals, strict=True)), k.point("first", output + at), blocking.places
-                )
-    return k.finish()
+
+@dataclass(frozen=True)
+class _Plan:
+    blocking: Blocking  # of the planes
+    packing: InputPacking
+    finish: Finish
+
+    @property
+    def may_recur(self) -> bool:
+        return self.finish.may_recur
+
+    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+        blocking, packing, mixed = self.blocking, self.packing, self.blocking.layer
+        dot, columns = mixed.dot, mixed.window.columns
+        sums = Accumulators(self.finish, dot, blocking.channels, tables)
+        corners, words = blocking.corners(packing.row_stride), blocking.words.count // _PLANES
+        plane_size = (packing.row_stride // dot.size + 1) * dot.size
+        tile_size = len(corners) * blocking.vectors * dot.lanes
+        with packing.bands(k, inputs[0], tables["padding"]) as band, band.rows(k) as (top, place):
+            planes = band.scratch(k, "planes", INT16, _PLANES * plane_size)
+            parts = band.scratch(k, "parts", INT32, _PLANES * tile_size)
+            _mix_inputs(k, planes, plane_size, k.point("top", top), packing.row_stride, dot.size)
+            with k.loop("block", blocking.blocks) as block, tiles(k, "x", columns.output, len(corners)) as x:
+                vectors = [block * blocking.vectors + v for v in range(blocking.vectors)] * len(corners)
+                left = k.point("left", planes + x * (columns.stride * mixed.inputs))
+                with k.loop("plane", _PLANES) as plane:
+                    word = (block * _PLANES + plane) * words
+                    filters = k.point("filters", tables["weights"] + word * (blocking.vectors * dot.size))
+                    window = k.point("window", left + plane * plane_size)
+                    tile = Microkernel(k, blocking, window, corners, filters)
+                    totals = tile.add_up([dot.zero()] * len(vectors), blocking.words.offsets(0)[:words])
+                    for index, total in enumerate(totals):
+                        k.store(parts + (plane * tile_size + index * dot.lanes), total)
+                _mix_sums(k, parts, tile_size, dot.lanes)
+                channel = tile_start(k, block * blocking.block, mixed.outputs, blocking.block)
+                with k.loop("row", _ROWS) as row:
+                    line = k.point("line", parts + row * tile_size)
+                    pairs = [
+                        (vector, sums.start(vector) + (line + index * dot.lanes).load(dot.lanes))
+                        for index, vector in enumerate(vectors)
+                    ]
+                    at = place + (row * columns.output + x) * mixed.outputs + channel
+                    sums.store(k, pairs, k.point("first", output + at), blocking.places)
 
 
 def _pays(step: Conv) -> bool:

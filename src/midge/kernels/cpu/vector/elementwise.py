@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from midge.dtypes import DType
 from midge.ir import Builder, Expr, Pointer, splat, variable
@@ -27,26 +28,30 @@ def lanes_for(register_bytes: int, formula: Formula, *dtypes: DType) -> int:
     return register_bytes // widest * (1 if len(nodes) > _LONG_FORMULA else REGISTERS_A_VALUE)
 
 
-def map_axes(step: Map) -> tuple[list[Axis], Axis]:
-    """The outer loops, and a run along which the output is dense and each input dense or repeated."""
+class MapAxes(NamedTuple):
+    outer: tuple[Axis, ...]
+    run: Axis  # along which the output is dense, and each input dense or repeated
+
+
+def map_axes(step: Map) -> MapAxes:
     views = [step.output, *step.inputs]
     axes = merged_axes(step.output.shape, views)
     if axes and axes[-1].strides[0] == 1 and set(axes[-1].strides) <= {0, 1}:
-        return axes[:-1], axes[-1]
-    return axes, Axis(1, (1,) * len(views))
+        return MapAxes(tuple(axes[:-1]), axes[-1])
+    return MapAxes(tuple(axes), Axis(1, (1,) * len(views)))
 
 
 def require_run(step: Map, lanes: int) -> None:
-    if map_axes(step)[1].extent < lanes:
+    if map_axes(step).run.extent < lanes:
         raise Declined(f"it needs {lanes} adjacent elements")
 
 
 @contextmanager
 def each_vector(
-    b: Builder, step: Map, pointers: Sequence[Pointer], lanes: int, counter: str = "i"
+    b: Builder, axes: MapAxes, pointers: Sequence[Pointer], lanes: int, counter: str = "i"
 ) -> Iterator[tuple[Pointer, list[Expr]]]:
     """Gives where `lanes` results go, and the inputs for them."""
-    outer, run = map_axes(step)
+    outer, run = axes
     with nest(b, outer, pointers, counter) as (output, *inputs), tiles(b, "at", run.extent, lanes) as at:
         moved = zip(inputs, run.strides[1:], strict=True)
         yield output + at, [b.let("x", load_lanes(p + at * stride, stride, lanes)) for p, stride in moved]
@@ -55,8 +60,9 @@ def each_vector(
 def _map_loops(register_bytes: int, b: Builder, step: Map, pointers: Sequence[Pointer], counter: str) -> None:
     best = lanes_for(register_bytes, step.formula, *(view.dtype for view in step.inputs))
     # One store a turn. LLVM puts several in falling order, which slows a long stream.
-    lanes = min(best, register_bytes // step.output.dtype.size, map_axes(step)[1].extent)
-    with each_vector(b, step, pointers, lanes, counter) as (output, values):
+    axes = map_axes(step)
+    lanes = min(best, register_bytes // step.output.dtype.size, axes.run.extent)
+    with each_vector(b, axes, pointers, lanes, counter) as (output, values):
         b.store(output, splat(step.formula(*values), lanes))
 
 
