@@ -22,9 +22,12 @@ class Kernel:
     word_aligned: View | None = None  # an input that the layout must start at a multiple of four bytes
     reads_ahead: bool = False  # it never reads what an output came from once it has stored that output
     in_blob: frozenset[Memory] = frozenset()  # the constant parameters that an update replaces
+    clamps: int | None = None  # if it is confined already
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""
+        if self.clamps is not None:
+            return self.clamps
         views = self.views.items()
         return confine(self.function, {at: Extent(v.buffer.size, v.offset, v.buffer.data) for at, v in views})
 
