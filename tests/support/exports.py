@@ -26,12 +26,12 @@ def call(program, *arguments, **options):
     return result.stdout
 
 
-def run_firmware(target, folder, main, defines=(), shift=None, build=RELEASE_BUILD):
+def run_firmware(target, folder, main, defines=(), shift=None, build=RELEASE_BUILD, status=0):
     """Build the folder's C files with the text `main`, run them, and return what they write to `out`."""
     (folder / "main.c").write_text(main)
     (folder / "out").touch()
     toolchain = Toolchain(BOARDS[need_tools(target)], folder, Extras([], [HARNESS], defines), build)
     toolchain.link([toolchain.compile(source) for source in sorted(folder.glob("*.c"))])
     result = toolchain.run(120, shift)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     return (folder / "out").read_bytes()

@@ -10,23 +10,43 @@ from dataclasses import replace
 import numpy as np
 
 from midge.arena import align
-from midge.dtypes import UINT8, Array
+from midge.dtypes import INT8, UINT8, Array
+from midge.fixedpoint.formulas import Requantize
 from midge.ir import Builder, Expr, Memory, Pointer
+from midge.ir.confine import Extent, confine
 from midge.ir.expr import Setting, walk
 from midge.ir.statements import expressions
 from midge.ir.steering import steering
 from midge.ir.substitute import substitute
 from midge.kernels import Choice
+from midge.kernels.common.convolution import Convolution
+from midge.kernels.kernel import Declined
 from midge.steps import Conv, Step, Storage, View
 
 HEADER_BYTES, PORT_BYTES = 32, 8  # then come the constants. docs/shipping.md has the format
 ALIGNMENT = 8
+# The tuned epilogues' limits, less room for a factor of 4.
+_LEAST_SHIFT, _MOST_SHIFT, _LARGEST_SUM = 3, 20, 2**27
+
+
+def needs_general_scaling(step: Step) -> bool:
+    """Whether a layer's values lie outside the range of the tuned epilogues, or so near that an update may."""
+    if not isinstance(step, Conv) or not isinstance(step.epilogue, Requantize):
+        return False
+    try:
+        channels = Convolution.of(step).requantization
+    except Declined:
+        return False
+    fits = (channels.shift >= _LEAST_SHIFT) & (channels.multiplier >= 0)
+    if step.input.dtype is INT8:
+        fits &= (channels.shift <= _MOST_SHIFT) & (channels.largest <= _LARGEST_SUM)
+    return not (fits | channels.is_constant).all()
 
 
 def with_values_in_a_blob(step: Step, choice: Choice) -> Choice:
     """Its kernel then reads its settings from a table, and knows which of its parameters the blob holds."""
     kernel, function = choice.kernel, choice.kernel.function
-    fixed = steering(function.body, is_confined=choice.clamps is not None)
+    fixed = steering(function.body, is_confined := choice.clamps is not None)
     settings = [
         node
         for node in walk(expressions(function.body))
@@ -42,16 +62,16 @@ def with_values_in_a_blob(step: Step, choice: Choice) -> Choice:
             loaded[key] = b.let(node.name, Pointer.at(table, len(data)).load(1, node.dtype))
             data += np.array(node.value, node.dtype.numpy).tobytes()
         changes[node] = loaded[key]
-    if settings:
-        table.data = np.frombuffer(data, np.uint8)
-        body = b.body + substitute(function.body, changes)
-        function = replace(function, parameters=[*function.parameters, table], body=body)
+    body = b.body + substitute(function.body, changes)
+    function = replace(function, parameters=function.parameters + [table] * bool(settings), body=body)
+    clamps = confine(function, kernel.extents | {table: Extent(len(data))}) if is_confined else None
+    table.data = np.frombuffer(data, np.uint8)  # only now, so that no proof rests on it
     in_blob = frozenset(
         memory
         for memory in function.parameters
         if memory not in fixed and (memory not in kernel.views or kernel.views[memory].constant is not None)
     )
-    return replace(choice, kernel=replace(kernel, function=function, in_blob=in_blob))
+    return replace(choice, kernel=replace(kernel, function=function, in_blob=in_blob), clamps=clamps)
 
 
 class Blob:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from midge.errors import InputError
@@ -46,6 +47,7 @@ class CompileOptions:
     fast_bytes: int | None = None  # the size of a second, faster region for the hottest buffers
     slice_cost: int | None = None  # the most work between two pauses, as `passes.cost` counts it
     is_updatable: bool = False  # the values go in a blob
+    general_ops: Collection[str] | None = None  # whose updates may have any scales. None goes by their values
 
     @property
     def has_context(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from midge import limits
 from midge.compiler.banding import Banding
-from midge.compiler.blob import Blob, with_values_in_a_blob
+from midge.compiler.blob import Blob, needs_general_scaling, with_values_in_a_blob
 from midge.compiler.calls import Calls
 from midge.compiler.layout import Layout, lay_out, with_fast_region
 from midge.compiler.options import CompileOptions, Goal, Keep
@@ -122,7 +122,8 @@ def _simplified(program: Program, target: Target, options: CompileOptions) -> Pr
         program = lengthen_runs(widen_constants(program))
     program = tabulate_chains(fold_padding(program))
     if options.is_updatable:
-        return make_updatable(program)
+        needy = {str(step.origin) for step in walk(program.body) if needs_general_scaling(step)}
+        return make_updatable(program, needy if options.general_ops is None else options.general_ops)
     return remove_dead_filters(program, target.channel_granule)
 
 

@@ -112,7 +112,7 @@ def _architecture(compiled: Compiled, unit: c.Unit) -> bytes:
 
 def _shapes(op: Op) -> list[object]:
     tensors = [tensor and (tensor.dtype.name, tensor.shape) for tensor in (*op.inputs, *op.outputs)]
-    return [op.kind, *tensors, *sorted(op.options.items())]
+    return [op.kind, *tensors, *sorted(option for option in op.options.items() if option[1])]
 
 
 def quantization_of(tensor: Tensor) -> tuple[float, int]:

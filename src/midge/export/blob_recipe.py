@@ -13,10 +13,11 @@ from typing import Any
 from midge.errors import InputError
 from midge.export.blob import FORMAT, Fingerprint, fingerprints
 from midge.export.generate import Export
+from midge.steps import Conv
 
 # The options that shape the code, and those with which the model is loaded.
 CODE_OPTIONS = {"target": str, "optimize": str, "keep_input": bool, "caller_buffers": bool}
-CODE_OPTIONS |= dict.fromkeys(("ram", "fast_ram", "slice_work"), int)
+CODE_OPTIONS |= dict.fromkeys(("ram", "fast_ram", "slice_work"), int) | {"general_ops": list}
 LOAD_OPTIONS = {"arithmetic": str, "signature": str, "input_shapes": dict}
 _LARGEST_FILE = 2**24
 
@@ -30,6 +31,9 @@ class BlobRecipe:
     @classmethod
     def of(cls, export: Export, options: Mapping[str, Any]) -> BlobRecipe:
         assert export.blob
+        layers = (step for step in export.compiled.choices if isinstance(step, Conv))
+        general = dict.fromkeys(str(step.origin) for step in layers if step.takes_any_scales)
+        options = {**options, "general_ops": list(general)}
         given = {key: options[key] for key in CODE_OPTIONS | LOAD_OPTIONS if options.get(key) is not None}
         return cls(export.blob.architecture.hex(), given, fingerprints(export.compiled))
 

@@ -1,7 +1,7 @@
 """From a model and the user's options to the text of the files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from midge.compiler import Compiled, CompileOptions, Goal, Keep, compile_program
@@ -68,6 +68,7 @@ def generate(
     caller_buffers: bool = False,
     slice_work: int | None = None,
     tflm_header: str | None = None,
+    general_ops: Collection[str] | None = None,
 ) -> Export:
     for each in (name, *([] if tflm_header is None else [tflm_header])):
         if not isinstance(each, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", each) or each in KEYWORDS:
@@ -90,7 +91,7 @@ def generate(
             "the fast RAM and the work of a slice must be above 0. For none, leave the option out."
         )
     keep = Keep.APART if caller_buffers else Keep.INPUTS if keep_input else Keep.OUTPUTS
-    options = CompileOptions(keep, Goal.named(optimize), None, fast_ram, slice_work, updatable)
+    options = CompileOptions(keep, Goal.named(optimize), None, fast_ram, slice_work, updatable, general_ops)
     device = device_target(target)
     device = replace(device, alignment=max([device.alignment, *(kernel.alignment for kernel in vendor)]))
     compiled, stack = _compile(with_vendor_kernels(program, vendor), device, options, ram)

@@ -5,6 +5,7 @@ Every address and every loop bound is an index. So a constant steers if it can r
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from midge.dtypes import INDEX
@@ -18,7 +19,8 @@ _Part: TypeAlias = e.Expr | e.Memory
 def steering(body: s.Body, is_confined: bool) -> set[_Part]:
     """The settings, variables and arrays that steer, among other nodes.
 
-    A function that `is_confined` stays inside its arrays whatever it compares or finds in the arena.
+    A function that `is_confined` stays inside its arrays whatever it compares or finds in the arena, and
+    inside a table whatever its settings are.
     """
     sources: defaultdict[_Part, list[_Part]] = defaultdict(list)
     pending: list[_Part] = []
@@ -39,18 +41,27 @@ def steering(body: s.Body, is_confined: bool) -> set[_Part]:
                     if parameter in inner and parameter.dtype is not INDEX
                 ]
     nodes = list(e.walk(s.expressions(body)))
-    harmless = {node.args[0] for node in nodes if isinstance(node, e.Load) and _stays_in_its_table(node)}
+    lookups = {
+        node.args[0]: node for node in nodes if isinstance(node, e.Load) and node.memory.data is not None
+    }
+    clamped: list[_Part] = []
     for node in nodes:
-        if node.dtype is INDEX and isinstance(node, e.Convert | e.Load) and node not in harmless:
-            pending.append(node)
+        if node.dtype is INDEX and isinstance(node, e.Convert | e.Load):
+            if node not in lookups or not _stays_in_its_table(lookups[node]):
+                (clamped if is_confined and node in lookups else pending).append(node)
         elif isinstance(node, e.Binary) and node.op == "div" and not node.dtype.is_float:
             pending.append(node.args[1])  # zero would trap
+    arrays = (part for part in _reached(clamped, sources, is_confined) if isinstance(part, e.Memory))
+    return _reached(pending, sources, is_confined).union(arrays)
+
+
+def _reached(pending: list[_Part], sources: Mapping[_Part, list[_Part]], is_confined: bool) -> set[_Part]:
     found: set[_Part] = set()
     while pending:
         part = pending.pop()
         if part not in found and not (is_confined and isinstance(part, e.Compare)):
             found.add(part)
-            pending += sources[part]
+            pending += sources.get(part, ())
             if isinstance(part, e.Expr):
                 pending += [part.memory] if isinstance(part, e.Load) else part.args
     return found

@@ -26,10 +26,11 @@ class Kernel:
 
     def confine(self) -> int:
         """Keep it inside its buffers. Returns the number of accesses that needed a clamp for that."""
-        if self.clamps is not None:
-            return self.clamps
-        views = self.views.items()
-        return confine(self.function, {at: Extent(v.buffer.size, v.offset, v.buffer.data) for at, v in views})
+        return confine(self.function, self.extents) if self.clamps is None else self.clamps
+
+    @property
+    def extents(self) -> dict[Memory, Extent]:
+        return {at: Extent(v.buffer.size, v.offset, v.buffer.data) for at, v in self.views.items()}
 
 
 class KernelBuilder(Builder):

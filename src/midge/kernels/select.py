@@ -42,7 +42,8 @@ def select_kernel(step: Computation, target: Target, most_scratch: int | None = 
         kernel = generic.convolution(step, packs=target.has_scarce_memory)
     else:
         kernel = generic.KERNELS[type(step)](step)
-    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets(kernel), kernel.confine())
+    clamps = 0 if step.is_updatable else kernel.confine()  # compiler/blob.py confines it without its values
+    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets(kernel), clamps)
 
 
 def _candidates(form: type, target: Target, is_lean: bool) -> Iterator[tuple[KernelFamily, Candidate]]:

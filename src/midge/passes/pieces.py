@@ -13,6 +13,7 @@ from midge.fixedpoint.formulas import ChannelReader, Epilogue, Requantize
 from midge.ir import Expr, setting
 from midge.steps import (
     Block,
+    Combine,
     Conv,
     IndexedMap,
     Map,
@@ -27,12 +28,14 @@ from midge.steps import (
     Window,
     WindowAxis,
     copy,
+    identity,
     walk,
 )
 from midge.steps.foreign import Host, Vendor
 from midge.steps.indexed import Indexed
 
 STORE_COST = 8  # of each value that is worked out, where a term of a sum costs 1
+_LEAST_FOR_STAGES = 4 * STORE_COST  # so that each stage of a reduction has fewer terms than the last
 _FILTER_GRANULE = 8  # every tuned kernel is at its best on a multiple of this
 
 
@@ -40,6 +43,7 @@ class Uncuttable(Exception):
     """A step costs more than is allowed, and has no smaller pieces."""
 
     def __init__(self, step: Step) -> None:
+        self.least = cost(step)
         super().__init__(f"{step.origin} cannot be cut into pieces of less than {cost(step):,}")
 
 
@@ -63,20 +67,24 @@ def cost(step: Step) -> int:
 
 def cut_into_pieces(program: Program, most: int, spared: Collection[Step]) -> Program:
     """No step then costs more than `most`, except those that are `spared`."""
+    failures: list[Uncuttable] = []
 
     def cut(block: Block) -> Block:
         steps: Block = []
         for step in block:
             if cost(step) > most and step not in spared:
-                steps += [
-                    replace(piece, origin=step.origin, whole=step.whole or step)
-                    for piece in _pieces(step, most)
-                ]
+                try:
+                    steps += [replace(piece, whole=step.whole or step) for piece in _pieces(step, most)]
+                except Uncuttable as failure:
+                    failures.append(failure)
             else:
                 steps.append(step if cost(step) else step.with_blocks(list(map(cut, step.blocks))))
         return steps
 
-    return replace(program, body=cut(program.body))
+    body = cut(program.body)
+    if failures:
+        raise max(failures, key=lambda failure: failure.least)
+    return replace(program, body=body)
 
 
 def _pieces(step: Step, most: int) -> Iterator[Step]:
@@ -114,6 +122,9 @@ def _parts(step: Step, most: int) -> Block:
                 )
                 for run in runs(shape[axis])
             ]
+        case Reduce(), None if most >= _LEAST_FOR_STAGES and not _depends_on_order(step):
+            axis = next(axis for axis, extent in enumerate(step.shape) if extent > 1)
+            return _in_stages(step, axis, runs(step.shape[axis]))
         case IndexedMap(), int():
             return [_indexed_along(step, axis, run) for run in runs(shape[axis])]
         case Scan() | Conv() | Pool(), 0:
@@ -128,6 +139,25 @@ def _parts(step: Step, most: int) -> Block:
         case Pool(), 3:
             return [_as_reduction(step)]
     raise Uncuttable(step)
+
+
+def _depends_on_order(step: Reduce) -> bool:
+    return step.accumulator.is_float and step.combine in (Combine.SUM, Combine.PRODUCT)
+
+
+def _in_stages(step: Reduce, axis: int, runs: list[range]) -> Block:
+    """A single result, from that of each run."""
+    partial = View.new("partial", step.accumulator, (len(runs),))
+    first: Block = [
+        replace(
+            step,
+            output=partial.region((index,), (1,)),
+            inputs=[x.along(axis, run) for x in step.inputs],
+            finish=identity,
+        )
+        for index, run in enumerate(runs)
+    ]
+    return [*first, Reduce(step.output, [partial], (0,), step.combine, finish=step.finish)]
 
 
 def _indexed_along(step: IndexedMap, axis: int, run: range) -> IndexedMap:

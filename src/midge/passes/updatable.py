@@ -1,5 +1,6 @@
 """Prepares a program for code that depends on its architecture alone, so that a blob can hold its values."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from midge.dtypes import BOOL, INT8, INT32, UINT8, DType
@@ -9,19 +10,22 @@ from midge.ir import Expr, clamp, evaluate, maximum, setting, table
 from midge.steps import Block, Conv, Formula, Map, Program, Step, identity
 
 
-def make_updatable(program: Program) -> Program:
+def make_updatable(program: Program, general: Collection[str]) -> Program:
+    """The layers of the `general` ops will take any scales."""
+
     def changed(block: Block) -> Block:
         steps = (step.with_blocks(list(map(changed, step.blocks))) for step in block)
-        return [replace(_in_one_form(step), is_updatable=True) for step in steps]
+        return [replace(_in_one_form(step, str(step.origin) in general), is_updatable=True) for step in steps]
 
     return replace(program, reset=changed(program.reset), body=changed(program.body))
 
 
-def _in_one_form(step: Step) -> Step:
+def _in_one_form(step: Step, is_general: bool) -> Step:
     """An op may pick its formula by its scales. A table of the results looks the same for all."""
     match step:
         case Conv():
-            return replace(step, has_palette=False)  # whose size depends on the weights
+            # The size of a palette depends on the weights.
+            return replace(step, has_palette=False, takes_any_scales=is_general)
         case Map(inputs=[x]) if _is_byte(x.dtype) and _is_byte(step.output.dtype):
             if step.formula is not identity:
                 return replace(step, formula=Lookup(evaluate(step.formula, Lookup.inputs(x.dtype))))

@@ -56,6 +56,7 @@ class Conv(Producer):
     has_packed_weights: bool = False  # the file holds several in a byte, and so should a device
     has_palette: bool = False  # the file holds indices into tables of few values, and so should a device
     shares_weights: bool = False  # with another step
+    takes_any_scales: bool = False  # an update may bring ones that only TFLM's own formula can apply
     widening: Widening | None = None  # if the weights are stored narrower than they are used
 
     @property

@@ -127,8 +127,10 @@ class ValuePrinter:
                 if saturate and self.helpers.target.has(saturate.extension) and a not in self._temporaries:
                     return self._apply(saturate(x)), _ATOM
         if op in ("shl", "shr") and self.helpers.masks_shifts and dtype is not INDEX:
+            # Other bounds may rest on a promise, such as that a value is positive.
+            is_plain = isinstance(b, e.Const) or (isinstance(b, e.Binary) and b.op == "and")
             low, high = self.bounds.of(b)
-            if low < 0 or high >= dtype.bits:
+            if not is_plain or low < 0 or high >= dtype.bits:
                 return self._print(e.binary(op, a, b & dtype.bits - 1))
         if op in ("min", "max"):
             return self._call(op, node, "ab", [f"return b {'<' if op == 'min' else '>'} a ? b : a;"])

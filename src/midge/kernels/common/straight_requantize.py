@@ -9,6 +9,8 @@ The *gain* is a factor that a kernel's sums have anyway. The offset places the l
 which joins the bias, places it finely. The steps bound both, so what is found is exact for every sum.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from midge.dtypes import INT8, INT32, INT64, Array
@@ -44,6 +46,7 @@ def fit_lines(
     return np.array(lines, np.int64)
 
 
+@lru_cache(maxsize=4096)  # the bands and pieces of a layer have the same channels
 def _fit_line(
     multiplier: int, offset: int, own_shift: int, least: int, most: int, gain: int, shift: int
 ) -> tuple[int, int, int] | None:

@@ -33,6 +33,8 @@ class VectorEpilogue:
         channels = layer.requantization
         if not is_all_int8(layer):
             raise Declined("it takes int8 and gives int8")
+        if layer.step.takes_any_scales:
+            raise Declined("an update may scale a sum by one half or more")
         multipliers, shifts = channels.multiplier, channels.shift
         if (((shifts < 1) | (shifts > 31)) & (multipliers != 0) | (multipliers < 0)).any():
             raise Declined("a channel scales its sum by one half or more, or by next to nothing")

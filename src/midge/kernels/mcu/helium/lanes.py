@@ -95,6 +95,8 @@ class Lanes:
             case e.Var():
                 return self._input(*self._inputs[node])
             case e.Load(memory=memory, args=(index,)) if node.dtype is memory.dtype:
+                if self._is_updatable and any(isinstance(each, e.Setting) for each in e.walk([index])):
+                    raise Declined("an update could take its index out of the table")
                 return self._gather(memory, (at := self._value(index)), Pointer.at(memory)[at.meaning])
             case e.Convert(args=(x,)):
                 return self._wrapped(node, self._value(x))

@@ -42,7 +42,7 @@ class MixedEpilogue:
             return None
         channels, is_long = layer.requantization, layer.step.accumulator is INT64
         mantissas, shifts = channels.multiplier, channels.shift
-        if ((shifts < 1) & (mantissas != 0) | (mantissas < 0)).any():
+        if ((shifts < 1) & (mantissas != 0) | (mantissas < 0)).any() or layer.step.takes_any_scales:
             return None
         if (is_long and channels.largest.max() > INT32.max) or abs(formula.zero_point) > INT16.max:
             return None

@@ -25,7 +25,10 @@ class StripEpilogue:
         if not is_all_int8(layer):
             raise Declined("it takes int8 and gives int8")
         fits = (channels.shift >= 1) & (channels.shift <= _LARGEST_SHIFT) & (channels.largest <= _LARGEST_SUM)
-        if not (fits & (channels.multiplier >= 0) | channels.is_constant).all():
+        if (
+            layer.step.takes_any_scales
+            or not (fits & (channels.multiplier >= 0) | channels.is_constant).all()
+        ):
             raise Declined("its scales or its sums are outside the range of the fused formula")
         self._rounds_once, self._is_signed = channels.rounds_once, channels.needs_sign
         self.name = "_once" * self._rounds_once + "_signed" * self._is_signed

@@ -54,7 +54,7 @@ class RequantizeTable:
     def of(cls, layer: Convolution, biases: Array) -> RequantizeTable | None:
         """None if the fused formula might not give TFLM's result."""
         channels = layer.requantization
-        if not is_all_int8(layer) or channels.rounds_once:
+        if not is_all_int8(layer) or channels.rounds_once or layer.step.takes_any_scales:
             return None
         fits = (channels.shift >= 1) & (channels.shift <= _LARGEST_SHIFT) & (channels.largest <= _LARGEST_SUM)
         if not (fits | channels.is_constant).all():

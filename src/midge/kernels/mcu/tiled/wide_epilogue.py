@@ -42,6 +42,8 @@ class WideRequantize:
         channels = layer.requantization
         multipliers = channels.short_multiplier
         shifts = np.where(multipliers == 0, 1, channels.shift - 1)
+        if layer.step.takes_any_scales:
+            return None
         if channels.largest.max() > INT32.max or shifts.min() < 1 or multipliers.min() < 0:
             return None
         constants = biases.astype(np.int32), multipliers.astype(np.int16), shifts.astype(np.int8)
