@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -96,7 +96,12 @@ TENSOR_TYPES = {dtype.name: dtype for dtype in (*DATA_TYPES, RESOURCE)}
 
 
 def dtype_of(array: Array) -> DType:
-    return TENSOR_TYPES[array.dtype.name]
+    return _of_numpy(array.dtype)
+
+
+@cache
+def _of_numpy(dtype: np.dtype[Any]) -> DType:
+    return TENSOR_TYPES[dtype.name]  # NumPy spells the name out anew each time
 
 
 def opaque(name: str) -> DType:

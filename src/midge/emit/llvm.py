@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from midge.arena import align
 from midge.dtypes import BOOL, INT32, UINT8
+from midge.emit.llvm_calls import REGIONS, only_calls, parallel_loop, table_walker
 from midge.emit.llvm_driver import CLOCK, ENTRY, GO_ON, STOPPED, share_of
 from midge.emit.llvm_values import ValuePrinter, type_of
-from midge.ir import Function, Memory, Pointer, Var, variable
+from midge.ir import Function, Memory, Pointer, Var, table, variable
 from midge.ir import statements as s
+from midge.ir.expr import Const
 from midge.isa import Target
 from midge.isa.quick_floats import QUICK_FLOATS
 
 TUNED = '"tuned"'  # marks a function that LLVM's slower passes would not improve
 
 _SHORTEST_UNIT = 40_000  # characters, which take LLVM some 30 ms
-_MOST_CALLS_OPTIMISED = 200  # in an entry point. More would take LLVM long, to save a few cycles each
+_MOST_CALLS_WRITTEN_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,12 @@ def print_module(
     own += [
         f"declare hidden void @{name}{text.partition(' #0')[0]}" for unit in others for name, text in unit
     ]
+    own += [*module.shares.values(), *[table_walker(module.listed)] * bool(module.listed)]
     units = [own, *([f"define hidden void @{name}{text}" for name, text in unit] for unit in others)]
     attributes = (
         f'attributes #0 = {{ noinline nounwind "tune-cpu"="{tune_for}" "prefer-vector-width"="512" }}'
     )
     texts = ["\n\n".join([*unit, *sorted(module.declarations), attributes]) for unit in units]
-    texts[0] += "".join(module.shares.values())
     return Module(texts, module.constants, module.callouts, module.constant_bytes, bool(module.shares))
 
 
@@ -67,16 +71,13 @@ def _dealt(kernels: list[_Definition], most_units: int) -> list[list[_Definition
     return units
 
 
-def _parallel_loop(function: Function) -> s.For | None:
-    return next((each for each in function.body if isinstance(each, s.For) and each.is_parallel), None)
-
-
 class _ModulePrinter:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: set[str] = {CLOCK}
         self.kernels: dict[str, str] = {}  # by their text, so that layers alike share their code
         self.shares: dict[str, str] = {}  # the function through which threads call a kernel, by its name
+        self.listed: dict[str, int] = {}  # the kernels in tables of calls, with their counts of arguments
         self._names: dict[Function, str] = {}
         self.constants: dict[Memory, int] = {}
         self.callouts: dict[int, int] = {}
@@ -106,6 +107,7 @@ class _FunctionPrinter(ValuePrinter):
         super().__init__(replace(module.target, replacements=replacements), module.declarations)
         self._module = module
         self._function = function
+        self._lists_calls = False
         self._slots: list[str] = []
         self._labels = itertools.count()
         self._polls = False  # a kernel's loops end, but an entry point's are the model's WHILEs
@@ -115,31 +117,50 @@ class _FunctionPrinter(ValuePrinter):
         self.lines.append(ENTRY)
         self._polls = True
         calls = sum(isinstance(each, s.Call) for each in s.statements(self._function.body))
-        effort = "optnone" if calls > _MOST_CALLS_OPTIMISED else ""
-        return (
-            f"define i32 @{self._function.name}(ptr %frame) #0 {TUNED} {effort} {self._braces('ret i32 0')}"
-        )
+        self._lists_calls = calls > _MOST_CALLS_WRITTEN_OUT
+        return f"define i32 @{self._function.name}(ptr %frame) #0 {TUNED} {self._braces('ret i32 0')}"
 
     def kernel(self) -> str:
         self.memories = {memory: f"%p{index}" for index, memory in enumerate(self._function.parameters)}
         parameters = ", ".join(f"ptr noalias {name}" for name in self.memories.values())
-        parameters += ", i64 %share" * bool(_parallel_loop(self._function))
+        parameters += ", i64 %share" * bool(parallel_loop(self._function))
         return f"({parameters}) #0 {TUNED * self._function.is_tuned} {self._braces('ret void')}"
 
     def base_of(self, memory: Memory) -> str:
         if memory in self.memories:
             return self.memories[memory]
-        return self.compute(f"getelementptr i8, ptr %constants, i64 {self._module.constant_offset(memory)}")
+        return self._constant_at(self._module.constant_offset(memory))
+
+    def _constant_at(self, offset: int) -> str:
+        return self.compute(f"getelementptr i8, ptr %constants, i64 {offset}")
 
     def _braces(self, ending: str) -> str:
         self._body(self._function.body)
         return "\n".join(["{", *self._slots, *self.lines, ending, "}"])
 
     def _body(self, body: s.Body) -> None:
-        for statement in body:
-            self.forget()
-            self._statement(statement)
+        for is_listed, group in itertools.groupby(body, lambda each: self._lists_calls and only_calls(each)):
+            if is_listed:
+                self._list_calls([each for each in s.statements(list(group)) if isinstance(each, s.Call)])
+                continue
+            for statement in group:
+                self.forget()
+                self._statement(statement)
         self.forget()
+
+    def _list_calls(self, calls: Sequence[s.Call]) -> None:
+        words, listed = [], self._module.listed
+        for call in calls:
+            listed[name := self._module.kernel_name(call.function)] = len(call.arguments)
+            words.append(list(listed).index(name))
+            for argument in call.arguments:
+                memory, offset = argument.memory, argument.offset
+                assert isinstance(offset, Const)
+                start = 0 if memory.data is None else self._module.constant_offset(memory)
+                region = self.memories.get(memory, "%constants").removeprefix("%")
+                words += [REGIONS.index(region), start + offset.value * memory.dtype.size]
+        first = self.base_of(table("calls", np.array([*words, -1], np.int64)).memory)
+        self.lines.append(f"call void @driver.calls(ptr %frame, ptr {first})")
 
     def _statement(self, statement: s.Statement) -> None:
         match statement:
@@ -179,7 +200,7 @@ class _FunctionPrinter(ValuePrinter):
         return ", ".join(f"ptr {self.address(pointer.memory, pointer.offset)}" for pointer in arguments)
 
     def _call_kernel(self, call: s.Call) -> None:
-        name, loop = self._module.kernel_name(call.function), _parallel_loop(call.function)
+        name, loop = self._module.kernel_name(call.function), parallel_loop(call.function)
         if loop is None:
             self.lines.append(f"call void @{name}({self._pointers(call.arguments)})")
             return
@@ -196,9 +217,7 @@ class _FunctionPrinter(ValuePrinter):
 
     def _call_out(self, call: s.CallOut) -> None:
         offset = self._module.callouts[call.status] = self._module.reserve(8)
-        function = self.compute(
-            f"load ptr, ptr {self.compute(f'getelementptr i8, ptr %constants, i64 {offset}')}"
-        )
+        function = self.compute(f"load ptr, ptr {self._constant_at(offset)}")
         result = variable("result", INT32)
         self.values[result] = self.compute(f"call i32 {function}({self._pointers(call.arguments)})")
         self._if(s.If(result.differs(0), [s.Return(call.status)]))

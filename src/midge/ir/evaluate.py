@@ -12,17 +12,27 @@ def evaluate(formula: Callable[..., e.Expr], *arrays: Array) -> Array:
     """Apply a formula to each element of arrays that broadcast together."""
     inputs = [e.variable("x", dtype_of(array)) for array in arrays]
     known: dict[e.Expr, Array] = dict(zip(inputs, arrays, strict=True))
-
-    def value_of(node: e.Expr) -> Array:
-        if node not in known:
-            args = (node.expansion,) if isinstance(node, e.Apply) else node.args
-            known[node] = np.asarray(_compute(node, *map(value_of, args)), node.dtype.numpy)
-        return known[node]
-
+    result = formula(*inputs)
+    order: dict[e.Expr, tuple[e.Expr, ...]] = dict.fromkeys(inputs, ())
+    _add_in_order(result, order)
+    last_users = {arg: node for node, args in order.items() for arg in args}
     with np.errstate(all="ignore"):
-        result = value_of(formula(*inputs))
-    known.clear()  # `value_of` refers to itself, so the arrays would wait for the garbage collector
-    return result
+        for node, args in order.items():
+            if node not in known:
+                known[node] = np.asarray(_compute(node, *map(known.__getitem__, args)), node.dtype.numpy)
+            for arg in args:  # fresh memory is slow, so each array makes way for the next
+                if last_users[arg] is node:
+                    known.pop(arg, None)
+    return known[result]
+
+
+def _add_in_order(node: e.Expr, order: dict[e.Expr, tuple[e.Expr, ...]]) -> None:
+    """Each node comes after what it is computed from."""
+    if node not in order:
+        args = (node.expansion,) if isinstance(node, e.Apply) else node.args
+        for arg in args:
+            _add_in_order(arg, order)
+        order[node] = args
 
 
 def _compute(node: e.Expr, *args: Array) -> object:

@@ -15,6 +15,7 @@ from midge.ir import evaluate
 from midge.kernels.kernel import Declined
 
 HALF_BITS = 15
+_FAR = 2**62
 # TFLM sends ties away from zero. So does an affine function that is a little too steep.
 _STEEPENINGS = (0.0, *(2.0**-power for power in range(28, 17, -1)))
 
@@ -33,7 +34,7 @@ def fit_affine_add(formula: ScaledSum) -> AffineAdd:
         raise Declined(f"it takes int8, not {formula.output.clamp.dtype}")
     values = np.arange(INT8.min, INT8.max + 1)
     a, b = values[:, None], values[None, :]
-    wanted = evaluate(formula, a.astype(np.int8), b.astype(np.int8)).astype(np.int64)
+    wanted = evaluate(formula, a.astype(np.int8), b.astype(np.int8))
     gain = formula.output.multiplier.real() * 2 ** formula.headroom(INT8)
     slopes = np.concatenate([multiplier.real() * gain for multiplier in formula.multipliers])
     slopes[1] *= -1 if formula.subtracts else 1
@@ -43,9 +44,13 @@ def fit_affine_add(formula: ScaledSum) -> AffineAdd:
     for steepening in _STEEPENINGS if bits >= HALF_BITS and above_floor.any() and below_ceiling.any() else ():
         fixed = np.round(slopes * (1 + steepening) * 2**bits).astype(np.int64)
         # Each pair bounds the constant from below and from above, except on a side that is clamped.
-        least = (wanted << bits) - (a * fixed[0] + b * fixed[1])
-        constant = int(least[above_floor].max())
-        if constant < least[below_ceiling].min() + 2**bits and abs(constant) < 2 ** (30 + HALF_BITS):
+        least = np.left_shift(wanted, bits, dtype=np.int64)
+        least -= a * fixed[0]
+        least -= b * fixed[1]
+        constant = int(least.max(where=above_floor, initial=-_FAR))
+        if constant < least.min(where=below_ceiling, initial=_FAR) + 2**bits and abs(constant) < 2 ** (
+            30 + HALF_BITS
+        ):
             upper, lower = np.divmod(np.append(fixed, constant), 2**HALF_BITS)
             return AffineAdd(upper, lower, bits - HALF_BITS)
     raise Declined("no single rounding gives TFLM's result for every pair of inputs")

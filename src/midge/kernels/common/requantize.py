@@ -22,6 +22,8 @@ from midge.dtypes import INT32, Array
 from midge.fixedpoint.formulas import Requantize
 from midge.ir import Expr, evaluate, table
 
+_PLAINLY_VARYING = 8  # steps of output, which no rounding hides
+
 
 class FusedConstants(NamedTuple):
     multiplier: Array
@@ -37,11 +39,11 @@ class Requantization:
     least: Array  # that a sum can be, with its bias
     most: Array
 
-    @property
+    @cached_property
     def largest(self) -> Array:
         return np.asarray(np.maximum(-self.least, self.most))
 
-    @property
+    @cached_property
     def multiplier(self) -> Array:
         return np.resize(self.formula.multiplier.mantissa.astype(np.int64), len(self.least))
 
@@ -50,7 +52,7 @@ class Requantization:
         """The multiplier in 15 bits, as TFLM applies it to an int64 sum."""
         return np.asarray(np.minimum(self.multiplier + (1 << 15) >> 16, 0x7FFF))
 
-    @property
+    @cached_property
     def shift(self) -> Array:
         """Each channel's shift, counted to the right."""
         return -np.resize(self.formula.multiplier.shift.astype(np.int64), len(self.least))
@@ -66,6 +68,10 @@ class Requantization:
     @cached_property
     def is_constant(self) -> Array:
         """Which channels give one output for every input, as pruned filters with their tiny scales do."""
+        clamp, reals = self.formula.clamp, np.ldexp(self.multiplier, -31 - self.shift)
+        low, high = (sums * reals + self.formula.zero_point for sums in (self.least, self.most))
+        if (np.minimum(high, clamp.high) - np.maximum(low, clamp.low) > _PLAINLY_VARYING).all():
+            return np.zeros(len(low), bool)
         # Requantizing is monotonic as long as nothing wraps.
         is_monotonic = self.largest * 2.0 ** (-self.shift).clip(0) <= INT32.max - 2**21
         return np.asarray((self.least == self.most) | is_monotonic & (self._ends[0] == self._ends[1]))
@@ -74,7 +80,9 @@ class Requantization:
     def fused(self) -> FusedConstants:
         """The fused formula's constants, where channels shift right. A constant channel's multiplier is 0."""
         shift = np.where(self.is_constant, 1, self.shift.clip(0))
-        zero_point = np.where(self.is_constant, self._ends[0], self.formula.zero_point)
+        zero_point = np.where(
+            self.is_constant, self._ends[0] if self.is_constant.any() else 0, self.formula.zero_point
+        )
         offset = (1 << shift >> 1) + (zero_point << shift)
         return FusedConstants(self.multiplier * ~self.is_constant, offset, shift)
 

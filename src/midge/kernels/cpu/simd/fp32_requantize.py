@@ -8,7 +8,7 @@ zero, where floats are finest. TFLM rounds negative sums otherwise, so those may
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from midge.kernels.common.requantize import Requantization
 from midge.kernels.cpu.simd.requantize import FusedRequantize, ReadTable
 
 _NUDGES = (0, 1, -1, 2, -2)  # of the slope, in units of its last place
+_CHANNELS_A_TRY = 32  # one that has no line ends the search, and wide layers mostly have one
 _SLACK = 2.0**-40  # for the rounding of float64 in the proof
 
 
@@ -43,19 +44,19 @@ class Fp32Requantize:
             return None
 
         levels = np.arange(int(clamp.low), int(clamp.high)) + 1
-        sides = [
-            _Staircase(exact.first_sums(levels, is_negative), levels, low, high, head_start, simd)
-            for is_negative, low, high in _sides(least, most, exact.needs_sign)
-        ]
-        slope, intercepts = true_slope.astype(np.float32), np.zeros((len(sides), len(least)), np.float32)
-        nearest, left = slope.view(np.int32).copy(), np.arange(len(least))
-        for nudge in _NUDGES:
-            slope[left] = np.maximum(nearest[left] + np.int32(nudge), 0).view(np.float32)
-            intercepts[:, left] = [side.intercepts(left, slope[left]) for side in sides]
-            left = np.flatnonzero(np.isnan(intercepts).any(axis=0))
-            if not left.size:
-                return cls(simd, head_start.astype(np.int64), slope, intercepts)
-        return None
+        slope = true_slope.astype(np.float32)
+        intercepts = np.zeros((1 + exact.needs_sign, len(least)), np.float32)
+        for start in range(0, len(least), _CHANNELS_A_TRY):
+            some = slice(start, start + _CHANNELS_A_TRY)
+            sides = [
+                _Staircase(
+                    exact.first_sums(levels, is_negative, some), levels, low, high, head_start[some], simd
+                )
+                for is_negative, low, high in _sides(least[some], most[some], exact.needs_sign)
+            ]
+            if not _find_lines(sides, slope[some], intercepts[:, some]):
+                return None
+        return cls(simd, head_start.astype(np.int64), slope, intercepts)
 
     @property
     def formula(self) -> Fp32Formula:
@@ -85,6 +86,18 @@ class Fp32Formula:
         if self.simd.rounds_down:
             return self.simd.floor_of_multiply_add(*terms)
         return self.simd.round(self.simd.fused_multiply_add(*terms))
+
+
+def _find_lines(sides: Sequence[_Staircase], slope: Array, intercepts: Array) -> bool:
+    """Nudges the slopes and fills in the intercepts. False if a channel has none."""
+    nearest, left = slope.view(np.int32).copy(), np.arange(len(slope))
+    for nudge in _NUDGES:
+        slope[left] = np.maximum(nearest[left] + np.int32(nudge), 0).view(np.float32)
+        intercepts[:, left] = [side.intercepts(left, slope[left]) for side in sides]
+        left = np.flatnonzero(np.isnan(intercepts).any(axis=0))
+        if not left.size:
+            return True
+    return False
 
 
 def _sides(least: Array, most: Array, needs_sign: bool) -> Iterator[tuple[bool, Array, Array]]:

@@ -72,10 +72,10 @@ class FusedRequantize:
                 tables[f"{half}_{name}"] = each.astype(np.uint64)[channels[:, first::2]]
         return tables
 
-    def first_sums(self, levels: Array, is_negative: bool) -> Array:
+    def first_sums(self, levels: Array, is_negative: bool, channels: slice) -> Array:
         """[channel][level]: the least sum that gives the level or more, by the formula for one sign."""
         mantissa, offset, shift, rounds_high = (
-            values[:, None] for values in (self.mantissa, self.offset, self.shift, self.rounds_high)
+            values[channels, None] for values in (self.mantissa, self.offset, self.shift, self.rounds_high)
         )
         # A constant channel has no sign to mind.
         high = ((levels << shift) - offset + is_negative * (mantissa > 0)).clip(-(2**31), 2**31)
