@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
@@ -148,14 +147,17 @@ class Recipe(LoadOptions):
         if self.engine == "reference":
             program = self.program()
             return Description.of(program), ReferenceEngine(program)
-        make = partial(self._compile, target)
-        key = (replace(self, source="", isa=None), target.features, limits.current())
-        description, binary = make() if self.ops else cached(self.content, key, make)  # a function has no key
-        return description, NativeEngine(NativeCode(binary), self.source)
+        description, binary = self._compiled(target, 1)
+        alone = replace(target, threads=1)  # a batch has a better use for threads
+        code = NativeCode(binary, lambda samples: self._compiled(alone, samples)[1])
+        return description, NativeEngine(code, self.source)
 
-    def _compile(self, target: Target) -> tuple[Description, Binary]:
-        program = self.program()
-        compiled = compile_program(
-            program, target, CompileOptions(Keep.TENSORS if self.preserve_tensors else Keep.INPUTS)
-        )
-        return Description.of(program, compiled), Binary.of(compiled)
+    def _compiled(self, target: Target, samples: int) -> tuple[Description, Binary]:
+        def make() -> tuple[Description, Binary]:
+            program = self.program()
+            options = CompileOptions(Keep.TENSORS if self.preserve_tensors else Keep.INPUTS, samples=samples)
+            compiled = compile_program(program, target, options)
+            return Description.of(program, compiled if samples == 1 else None), Binary.of(compiled)
+
+        key = (replace(self, source="", isa=None), target.features, samples, limits.current())
+        return make() if self.ops else cached(self.content, key, make)  # a function has no key

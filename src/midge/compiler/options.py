@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from midge.errors import InputError
 from midge.steps import Program, View
@@ -40,5 +40,6 @@ class Keep(enum.Enum):
 @dataclass(frozen=True)
 class CompileOptions:
     keep: Keep = Keep.INPUTS
+    samples: int = field(default=1, kw_only=True)  # that an invoke takes: see passes/samples.py
     goal: Goal = Goal.BALANCED
     arena_budget: int | None = None  # one that cannot be met gives the smallest arena that was found

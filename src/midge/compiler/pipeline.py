@@ -20,6 +20,7 @@ from midge.passes import (
     decode_in_kernels,
     fold_padding,
     free_float_order,
+    join_samples,
     lengthen_runs,
     mark_shared_weights,
     remove_dead_filters,
@@ -69,6 +70,8 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
         else:
             program = lengthen_runs(widen_constants(program))
         program = remove_dead_filters(tabulate_chains(fold_padding(program)), target.channel_granule)
+    if options.samples > 1:
+        program = join_samples(program, options.samples)
     plan = unbanded = _plan(free_float_order(program), target, options)
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
     if budget is not None and plan.layout.arena_bytes > budget:

@@ -30,19 +30,20 @@ class Batch:
         places: Places,
         inputs: Sequence[Array],
         outputs: Sequence[Array],
-        count: int,
+        samples: range,
         threads: int,
     ) -> None:
         self._inputs, self._outputs = _transfers(inputs, places.inputs), _transfers(outputs, places.outputs)
         self._job = Job(
-            count=count,
-            chunk=max(1, min(count // (threads * _CHUNKS_A_THREAD), _LARGEST_CHUNK)),
+            next=samples.start,
+            count=samples.stop,
+            chunk=max(1, min(len(samples) // (threads * _CHUNKS_A_THREAD), _LARGEST_CHUNK)),
             invoke=_address(invoke),
             memmove=_address(ctypes.memmove),
             inputs=ctypes.addressof(self._inputs),
-            input_count=len(inputs),
+            input_count=len(self._inputs),
             outputs=ctypes.addressof(self._outputs),
-            output_count=len(outputs),
+            output_count=len(self._outputs),
         )
         # A thread that outlives an interrupted call still has its arrays, through this object.
         self._arrays = (*inputs, *outputs)
@@ -85,8 +86,10 @@ def _address(function: Any) -> int | None:
 
 
 def _transfers(batches: Sequence[Array], places: Sequence[Place]) -> ctypes.Array[Transfer]:
-    transfers = [
-        Transfer(batch.ctypes.data, batch.strides[0], place.offset, batch[:1].nbytes)
-        for batch, place in zip(batches, places, strict=True)
-    ]
+    transfers = []
+    for batch, place in zip(batches, places, strict=True):
+        # Samples that are taken together need not be adjacent, as in a sliding window.
+        for index, part in enumerate([batch] if batch[:1].flags.c_contiguous else batch.swapaxes(0, 1)):
+            size = part[:1].nbytes
+            transfers.append(Transfer(part.ctypes.data, part.strides[0], place.offset + index * size, size))
     return (Transfer * len(transfers))(*transfers)

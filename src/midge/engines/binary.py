@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from midge.dtypes import Array, DType, Shape
 from midge.emit.llvm import print_module
 from midge.engines import jit
 from midge.graph import Tensor
+from midge.passes import samples_worth_joining
 from midge.steps import View
 from midge.steps.foreign import Host
+
+_WORK_WORTH_COMPILING, _WORK_OF_A_CALL = 2**30, 2**11
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,21 @@ class Places:
         )
 
 
+class Joining(NamedTuple):
+    """When a second compilation, for several samples at once, repays its time."""
+
+    samples: int  # at once
+    after: int  # so many samples in batches
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> Joining | None:
+        samples = samples_worth_joining(compiled.program, compiled.layout.arena_bytes)
+        if samples == 1 or compiled.options.keep is Keep.TENSORS:
+            return None
+        work = sum(step.work for step in compiled.program.body) + _WORK_OF_A_CALL
+        return cls(samples, _WORK_WORTH_COMPILING // work)
+
+
 @dataclass(frozen=True)
 class Binary:
     objects: list[bytes]  # files of machine code
@@ -77,6 +96,8 @@ class Binary:
     failures: dict[int, str]  # by their status
     hosts: dict[int, Host]  # by where in the constants the address of their callback goes
     threads: int  # that its layers are cut for
+    samples: int  # that an invoke takes
+    joining: Joining | None
 
     @classmethod
     def of(cls, compiled: Compiled, triple: str | None = None) -> Binary:
@@ -92,4 +113,7 @@ class Binary:
         hosts = {offset: compiled.hosts[status] for status, offset in module.callouts.items()}
         threads = target.threads if module.shares_layers else 1
         objects = jit.compile_objects(module.units, target.features, triple)
-        return cls(objects, constants, Places.of(compiled), compiled.failures, hosts, threads)
+        places, samples = Places.of(compiled), compiled.options.samples
+        return cls(
+            objects, constants, places, compiled.failures, hosts, threads, samples, Joining.of(compiled)
+        )

@@ -1,8 +1,10 @@
 """Runs a program as machine code: one call an inference, with no allocation and without the GIL."""
 
+from __future__ import annotations
+
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
@@ -15,6 +17,7 @@ from midge.engines.batch import Batch, Failure, threads_worth_starting
 from midge.engines.binary import Binary
 from midge.engines.callbacks import Callback, Poller, failure
 from midge.engines.engine import Watch, located
+from midge.engines.forking import LOADING
 from midge.engines.team import Team
 from midge.errors import RunError
 
@@ -22,7 +25,11 @@ from midge.errors import RunError
 class NativeCode:
     """Machine code and its constants. Neither changes, so any number of engines can share them."""
 
-    def __init__(self, binary: Binary) -> None:
+    def __init__(self, binary: Binary, compile_for: Callable[[int], Binary] | None = None) -> None:
+        """`compile_for` gives the same model for a number of samples at once."""
+        self.samples, self._joining, self._compile_for = binary.samples, binary.joining, compile_for
+        self._joined: NativeCode | None = None
+        self._samples_seen = 0
         self.places, self.failures, self.threads = binary.places, binary.failures, binary.threads
         self.library = jit.Library(binary.objects)
         self.constants = aligned_zeros(binary.constants.size, binary.places.alignment)
@@ -30,6 +37,16 @@ class NativeCode:
         self._callbacks = {offset: Callback(step) for offset, step in binary.hosts.items()}
         for offset, callback in self._callbacks.items():
             self.constants[offset : offset + 8].view(np.uint64)[0] = callback.address
+
+    def joined(self, count: int) -> NativeCode | None:
+        """Code that takes several samples at once, if that suits a batch of this many."""
+        if not (self._joining and self._compile_for) or count < self._joining.samples:
+            return None
+        self._samples_seen += count
+        if self._joined is None and self._samples_seen >= self._joining.after:
+            with LOADING:
+                self._joined = self._joined or NativeCode(self._compile_for(self._joining.samples))
+        return self._joined
 
 
 class NativeEngine:
@@ -52,6 +69,7 @@ class NativeEngine:
         if code.threads > 1:
             self._invoke = partial(Team(self._frame, code.threads).run, self._alone)
         self._seconds_a_sample: float | None = None  # in the last batch
+        self._joined: NativeEngine | None = None
         self.reset()
 
     def tensor(self, index: int) -> Array | None:
@@ -63,9 +81,22 @@ class NativeEngine:
             raise self._error(status)
 
     def run_batch(self, inputs: Sequence[Array], outputs: Sequence[Array], count: int, threads: int) -> None:
-        threads = threads_worth_starting(threads, count, self._seconds_a_sample)
+        done = 0
+        if self.watch.timeout is None and (code := self._code.joined(count)):  # a timeout is for each sample
+            self._joined = self._joined or NativeEngine(code, self._source, watch=self.watch)
+            done = count - count % code.samples
+            grouped = [
+                [x[:done].reshape(-1, code.samples, *x.shape[1:]) for x in each] for each in (inputs, outputs)
+            ]
+            self._joined._run_samples(grouped[0], grouped[1], range(done // code.samples), threads)
+        self._run_samples(inputs, outputs, range(done, count), threads)
+
+    def _run_samples(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], samples: range, threads: int
+    ) -> None:
+        threads = threads_worth_starting(threads, len(samples), self._seconds_a_sample)
         helpers = [NativeEngine(self._code, self._source, watch=self.watch) for _ in range(threads - 1)]
-        batch = Batch(self._alone.func, self._code.places, inputs, outputs, count, threads)
+        batch = Batch(self._alone.func, self._code.places, inputs, outputs, samples, threads)
         batch.run([engine._work_on for engine in (self, *helpers)], self.watch)
 
     def reset(self) -> None:
@@ -78,9 +109,11 @@ class NativeEngine:
         frame, started = self._frame, time.perf_counter()
         frame.samples_done, frame.fresh = 0, 1
         if status := batch.take_samples(frame):
-            return frame.sample, self._error(status, frame.sample)
+            return frame.sample, self._error(status, frame.sample * self._code.samples)
         seconds = time.perf_counter() - started
-        self._seconds_a_sample = seconds / frame.samples_done if frame.samples_done else 0
+        self._seconds_a_sample = (
+            seconds / frame.samples_done if frame.samples_done else self._seconds_a_sample
+        )
         return None
 
     def _error(self, status: int, sample: int | None = None) -> RunError:

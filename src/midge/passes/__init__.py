@@ -8,6 +8,7 @@ from midge.passes.dead_filters import remove_dead_filters
 from midge.passes.float_order import free_float_order
 from midge.passes.order import Footprint, reorder
 from midge.passes.padding import fold_padding
+from midge.passes.samples import join_samples, samples_worth_joining
 from midge.passes.stored_weights import decode_in_kernels, mark_shared_weights, widen_in_kernels
 from midge.passes.tables import tabulate_chains
 
@@ -21,11 +22,13 @@ __all__ = [
     "fold_padding",
     "free_float_order",
     "is_row_wise",
+    "join_samples",
     "lengthen_runs",
     "mark_shared_weights",
     "remove_dead_filters",
     "reorder",
     "restate_constant_channels",
+    "samples_worth_joining",
     "tabulate_chains",
     "widen_constants",
     "widen_in_kernels",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from midge.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT32, UINT64, DType
+from midge.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, UINT32, UINT64, Array, DType
 
 _KEYWORDS = """
     auto break case char const continue default do double else enum extern float for goto if inline int
@@ -16,7 +16,7 @@ _KEYWORDS = """
     concept constexpr decltype explicit mutable noexcept nullptr requires typeid typename typeof
 """
 KEYWORDS = frozenset(_KEYWORDS.split())
-_LINE_WIDTH = 100
+_LINE_WIDTH, _LINES_AT_ONCE = 100, 2048
 
 
 def type_name(dtype: DType) -> str:
@@ -68,6 +68,30 @@ def filled(items: Sequence[str]) -> list[str]:
             lines.append("")
         lines[-1] += f" {item}," if lines[-1] else f"{item},"
     return lines
+
+
+def initialiser(values: Array, dtype: DType) -> str:
+    """The indented lines between an array's braces."""
+    is_plain = values.dtype.kind in "iu" and dtype.bits <= 32 and dtype is not UINT32
+    if not (is_plain and values.size and values.min() > INT32.min):
+        return "\n".join(indent(filled([literal(value, dtype) for value in values.tolist()] or ["0"])))
+    digits = len(str(max(-int(values.min()), int(values.max()))))
+    count = _LINE_WIDTH // (digits + len("-, "))
+    parts = (values[at : at + count * _LINES_AT_ONCE] for at in range(0, values.size, count * _LINES_AT_ONCE))
+    return "\n".join(_decimal_lines(part, digits, count) for part in parts)
+
+
+def _decimal_lines(values: Array, digits: int, count: int) -> str:
+    """Spells millions of weights at once. Each has a column of bytes, in which zeros stand for nothing."""
+    text = np.zeros((len("\n    -,") + digits, values.size), np.uint8)
+    text[:4, ::count] = np.frombuffer(b"\n   ", np.uint8)[:, None]
+    text[4], text[5], text[-1] = ord(" "), (values < 0) * ord("-"), ord(",")
+    rest = np.abs(values.astype(np.int32)).view(np.uint32)
+    for place in range(digits):
+        tens = rest // 10
+        text[-2 - place] = (rest - tens * 10 + ord("0")) * ((rest > 0) | (place == 0))
+        rest = tens
+    return text.T.tobytes().translate(None, b"\0").decode().removeprefix("\n")
 
 
 def call_lines(head: str, arguments: Sequence[str], end: str = "") -> list[str]:

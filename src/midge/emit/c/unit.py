@@ -11,10 +11,9 @@ from midge.emit.c.spelling import (
     call_lines,
     cast_bytes,
     comment,
-    filled,
     guarded,
     indent,
-    literal,
+    initialiser,
     type_name,
 )
 from midge.emit.c.values import Helpers
@@ -86,10 +85,11 @@ class Unit:
         definitions = []
         for memory in self._by_content.values():
             assert memory.data is not None
-            values = filled([literal(value, memory.dtype) for value in memory.data.tolist()] or ["0"])
             kind = "MIDGE_NARROW_CONSTANT" if memory.dtype.size < 4 else "MIDGE_CONSTANT"
             head = f"{kind} {self._declarator(memory)} = {{"
-            definitions.append("\n".join([comment(memory.name), head, *indent(values), "};"]))
+            definitions.append(
+                "\n".join([comment(memory.name), head, initialiser(memory.data, memory.dtype), "};"])
+            )
         return definitions
 
     def body(self, entry: Function, decorate: Decorate) -> list[str]:

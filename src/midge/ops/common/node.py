@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,7 +38,7 @@ class Value:
     def dtype(self) -> DType:
         return self.tensor.dtype
 
-    @property
+    @cached_property
     def quantization(self) -> Quantization:
         quantization = self.tensor.quantization
         if self.tensor.blocks:
