@@ -115,6 +115,26 @@ def test_the_proof_rejects_a_lead_that_is_too_short():
         prove(moved(result, step.output.buffer, 2), result.choices, result.options.keep)
 
 
+def separable(b, rng):
+    x = layers.depthwise(b, rng, layers.feed(b, rng, (1, 20, 6, 16)))
+    return layers.conv(b, rng, x, 16, size=(1, 1))
+
+
+def test_a_kernel_that_reads_ahead_lands_on_its_own_pixel_and_on_no_later_one():
+    options = CompileOptions(Keep.OUTPUTS, Goal.SPEED)
+    result = compile_program(
+        prepared(Case("separable", separable).model()), device_target("cortex-m4"), options
+    )
+    assert [list(choice.safe_offsets.values()) for choice in result.choices.values()] == [[7 * 16], [0]]
+    step, offsets = result.program.body[0], result.layout.offsets
+    with pytest.raises(UnsoundLayout, match="while it still reads it"):
+        prove(
+            moved(result, step.output.buffer, offsets[step.input.buffer] - 7 * 16 + 1),
+            result.choices,
+            Keep.OUTPUTS,
+        )
+
+
 def test_the_proof_rejects_the_loss_of_a_tensor_that_is_read_later():
     def build(b, rng):
         x = layers.feed(b, rng, (1, 64))

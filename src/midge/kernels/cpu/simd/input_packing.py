@@ -8,7 +8,7 @@ row. Input that is fit to use as it lies is not copied. Threads that share a lay
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -67,25 +67,29 @@ class InputPacking:
             origin = k.point("band", packed + first * -slide.stride * self._line)
             yield Band(self, origin, share, image, start)
 
-    def _each_band(self, b: Builder, share: Expr) -> AbstractContextManager[Expr]:
-        extent = self._slide.output
-        if self._shares == 1:
-            return b.loop("band", extent, step=self._band)
-        start = b.let("share_start", share * self._share_size)
-        return b.loop("band", minimum(start + self._share_size, extent), start, self._band)
+    @contextmanager
+    def _each_band(self, b: Builder, share: Expr) -> Iterator[Expr]:
+        """Gives where each starts."""
+        first = b.let("first_band", share * self._bands_a_share)
+        stop = minimum(first + self._bands_a_share, self._band_count)
+        with b.loop("band", self._band_count) if self._shares == 1 else b.loop("band", stop, first) as band:
+            yield b.let("band_start", band * self._band)
+
+    @property
+    def _band_count(self) -> int:
+        return -(-self._slide.output // self._band)
 
     @property
     def _wanted_shares(self) -> int:
         return max(min(self.threads, self.layer.macs // _FEWEST_SHARED_MACS), 1)
 
     @property
-    def _share_size(self) -> int:
-        """Places of output, in whole bands."""
-        return -(-self._slide.output // (self._band * self._wanted_shares)) * self._band
+    def _bands_a_share(self) -> int:
+        return -(-self._band_count // self._wanted_shares)
 
     @property
     def _shares(self) -> int:
-        return -(-self._slide.output // self._share_size)
+        return -(-self._band_count // self._bands_a_share)
 
     @property
     def _is_padded(self) -> bool:
@@ -212,5 +216,7 @@ class Band:
             with tiles(b, name, extent, size) as start:
                 yield start
         else:
-            with b.loop(name, minimum(self._start + packing._band, extent), self._start, size) as start:
+            # To stop just past the last tile's start changes nothing, but lets `confine` see that it fits.
+            stop = minimum(self._start + packing._band, extent - (extent - 1) % size)
+            with b.loop(name, stop, self._start, size) as start:
                 yield tile_start(b, start, extent, size)
