@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from midge.errors import InputError
 from midge.steps import Program, View
@@ -42,6 +42,7 @@ class Keep(enum.Enum):
 @dataclass(frozen=True)
 class CompileOptions:
     keep: Keep = Keep.INPUTS
+    samples: int = field(default=1, kw_only=True)  # that an invoke takes: see passes/samples.py
     goal: Goal = Goal.BALANCED
     arena_budget: int | None = None  # one that cannot be met gives the smallest arena that was found
     fast_bytes: int | None = None  # the size of a second, faster region for the hottest buffers

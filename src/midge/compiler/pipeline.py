@@ -25,6 +25,7 @@ from midge.passes import (
     decode_in_kernels,
     fold_padding,
     free_float_order,
+    join_samples,
     lengthen_runs,
     make_updatable,
     mark_shared_weights,
@@ -71,6 +72,8 @@ class _Plan(NamedTuple):
 
 def compile_program(program: Program, target: Target, options: CompileOptions = _DEFAULTS) -> Compiled:
     program = program if options.keep is Keep.TENSORS else _simplified(program, target, options)
+    if options.samples > 1:
+        program = join_samples(program, options.samples)
     plan = unbanded = _plan(free_float_order(program), target, options)
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
     if budget is not None and plan.layout.arena_bytes > budget:
