@@ -8,6 +8,7 @@ import pytest
 import midge
 from midge import GraphBuilder
 from midge.compiler import CompileOptions, Keep, compile_program
+from midge.export.emulation import Emulator
 from midge.export.generate import generate
 from midge.formats.tflite import read_bytes
 from midge.passes import cost
@@ -26,8 +27,8 @@ FAULTED = 3
 
 
 def one_large_layer(b, rng):
-    x = layers.conv(b, rng, layers.feed(b, rng, (1, 6, 20, 16)), 48)
-    return layers.dense(b, rng, b.op("RESHAPE", [x, [1, -1]], shape=(1, x.size)), 16)
+    x = layers.conv(b, rng, layers.feed(b, rng, (1, 2, 20, 16)), 32)
+    return layers.dense(b, rng, b.op("RESHAPE", [x, [1, -1]], shape=(1, x.size)), 40)
 
 
 def whole_reductions(b, rng):
@@ -60,41 +61,14 @@ def test_the_pieces_are_small_and_give_the_results_of_the_whole(case, most):
 
 
 @pytest.mark.emulated
-def test_no_slice_takes_long_even_inside_one_layer(tmp_path):
+def test_no_slice_takes_long_even_inside_one_layer():
     model, most = Case("large", one_large_layer).model(), 12_000
-    midge.export_c(model, tmp_path, target=need_tools("cortex-m4"), slice_work=most)
-    main = """
-        #include "board.h"
-        #include "model.h"
-        static uint8_t arena[MODEL_ARENA_BYTES] __attribute__((aligned(16)));
-        int main(void) {
-            const int out = midge_open("out", 1);
-            model_context_t context;
-            model_context_use_arena(&context, arena);
-            /* An init abandons an inference, and a slice that does not exist is refused. */
-            if (model_context_init(&context) || model_context_invoke_slice(&context) != MODEL_UNFINISHED) return 1;
-            if (model_context_init(&context) || context.next_slice != 0) return 2;
-            context.next_slice = 1 << 20;
-            if (model_context_invoke_slice(&context) != -1) return 4;
-            for (uint32_t i = 0; i < MODEL_INPUT0_BYTES; i++) ((uint8_t *)model_context_input(&context, 0))[i] = i % 251;
-            uint32_t began = midge_clock(), ticks;
-            midge_spin(50000);
-            ticks = midge_clock() - began;
-            midge_write(out, &ticks, 4);
-            for (int status = MODEL_UNFINISHED; status == MODEL_UNFINISHED; midge_write(out, &ticks, 4)) {
-                began = midge_clock();
-                status = model_context_invoke_slice(&context);
-                ticks = midge_clock() - began;
-            }
-            midge_write(out, model_context_output(&context, 0), MODEL_OUTPUT0_BYTES);
-            return 0;
-        }"""
-    written = run_firmware("cortex-m4", tmp_path, main, shift=8)
-    calibration, *ticks = np.frombuffer(written[:-16], np.uint32)
-    instructions = np.array(ticks) * 100_000.0 / calibration
-    assert instructions.max() < 2.5 * most < instructions.sum() / 30
-    inputs = (np.arange(6 * 20 * 16) % 251).astype(np.int8).reshape(1, 6, 20, 16)
-    assert written[-16:] == reference(model, [[inputs]])[0][0].tobytes()
+    options = {"target": need_tools("cortex-m4"), "slice_work": most}
+    with Emulator.of(generate(prepared(model), **options)) as emulator:
+        outcome = emulator.run(runs := sample_inputs(model, np.random.default_rng(0), count=1))
+    assert_same_runs(outcome.outputs, reference(model, runs))
+    # An instruction does at most two multiply-accumulates, and each layer has several times `most` of them.
+    assert most / 4 < outcome.slice_instructions < 2.5 * most
 
 
 def test_slices_cost_no_ram_where_layers_write_over_their_inputs():
@@ -165,7 +139,7 @@ def test_the_options_work_together(tmp_path, target, options):
 
 @pytest.mark.slow
 def test_the_plain_api_stays_and_bad_buffers_are_refused(tmp_path):
-    midge.export_c(DEMO_MODEL, tmp_path, caller_buffers=True, fast_ram=1000)
+    midge.export_c(DEMO_MODEL, tmp_path, caller_buffers=True, fast_ram=1000, slice_work="100K")
     main = """
         #include <string.h>
         #include "board.h"
@@ -173,9 +147,9 @@ def test_the_plain_api_stays_and_bad_buffers_are_refused(tmp_path):
         static uint8_t arena[MODEL_ARENA_BYTES] __attribute__((aligned(16)));
         static uint32_t spare[MODEL_INPUT0_BYTES];
         int main(void) {
-            model_context_t good, bad[6];
+            model_context_t good, bad[7];
             model_context_use_arena(&good, arena);
-            for (int i = 0; i < 6; i++) bad[i] = good;
+            for (int i = 0; i < 7; i++) bad[i] = good;
             bad[0].inputs[0] = NULL;
             bad[1].inputs[0] = (uint8_t *)spare + 2;
             bad[2].inputs[0] = bad[2].outputs[0] = spare;
@@ -184,6 +158,11 @@ def test_the_plain_api_stays_and_bad_buffers_are_refused(tmp_path):
             bad[5].fast_scratch = good.scratch;
             for (int i = 0; i < 6; i++) if (model_context_invoke(&bad[i]) != -1) return 1;
             if (model_context_init(&bad[0]) != 0 || model_context_init(NULL) != -1) return 2;
+            /* An init abandons an inference, and a slice that does not exist is refused. */
+            if (model_context_init(&good) || model_context_invoke_slice(&good) != MODEL_UNFINISHED) return 5;
+            if (model_context_init(&good) || good.next_slice != 0) return 6;
+            bad[6].next_slice = 1 << 20;
+            if (model_context_invoke_slice(&bad[6]) != -1) return 7;
             memset(model_input(arena, 0), 7, MODEL_INPUT0_BYTES);
             if (model_init(arena) || model_invoke(arena)) return 4;
             midge_write(midge_open("out", 1), model_output(arena, 0), MODEL_OUTPUT0_BYTES);

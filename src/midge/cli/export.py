@@ -87,6 +87,8 @@ def _print_result(result: ExportResult, folder: Path) -> None:
             f"Verified {where}: {runs} the desktop's{', and the self-test passes' * bool(found.self_test)}."
         )
         click.echo(printable(f"Built with {'; '.join(found.builds)}."))
+        if found.slice_instructions:
+            click.echo(f"The longest slice took {found.slice_instructions:,} instructions in the first of these.")
         notes["stack"] += f", and {found.stack_bytes:,} in these runs" if found.stack_bytes else ""
         sizes |= {"code": found.code_bytes, "constants": found.constant_bytes}
     for title, size in sizes.items():

@@ -30,7 +30,7 @@ _LEAST_SHIFT, _MOST_SHIFT, _LARGEST_SUM = 3, 20, 2**27
 
 
 def needs_general_scaling(step: Step) -> bool:
-    """Whether a layer's values lie outside the range of the tuned epilogues, or so near that an update may."""
+    """Whether a layer's values are past the tuned epilogues' limits, or so near that an update's may be."""
     if not isinstance(step, Conv) or not isinstance(step.epilogue, Requantize):
         return False
     try:

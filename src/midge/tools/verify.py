@@ -36,6 +36,7 @@ class Verification:
     code_bytes: int | None = None
     constant_bytes: int | None = None
     builds: tuple[str, ...] = ()  # those that were run. After a failure, it is of the last
+    slice_instructions: int | None = None  # of the longest slice, if the export has slices
 
 
 def verify_export(
@@ -82,7 +83,7 @@ def _verify_build(
     except RunError as error:
         return Verification(len(runs), str(error).removeprefix(f"{program.graph.source}: "))
 
-    result = Verification(len(runs), stack_bytes=outcome.stack_bytes)
+    result = Verification(len(runs), stack_bytes=outcome.stack_bytes, slice_instructions=outcome.slice_instructions)
     if not emulator.is_native:
         sizes = emulator.sizes()
         result = replace(result, code_bytes=sizes.code, constant_bytes=sizes.constants)

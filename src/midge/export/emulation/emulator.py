@@ -59,6 +59,7 @@ class Outcome:
     outputs: list[list[Array]]  # of each invoke
     stack_bytes: int | None  # the deepest of any call; None when run natively
     self_test_failure: str | None  # the first layer that differs
+    slice_instructions: int | None = None  # of the longest; None without slices, or when run natively
 
 
 class Emulator:
@@ -70,6 +71,7 @@ class Emulator:
         self._target = export.compiled.target.name
         self._toolchain = Toolchain(BOARDS[self._target], folder, extras, build)
         self.is_native = BOARDS[self._target].machine is None
+        self._times_slices = bool(export.compiled.options.slice_cost) and not self.is_native
         self.has_self_test = f"{export.name}_self_test(void *" in export.files[f"{export.name}.h"]
         (folder / "export").mkdir()
         for name, text in export.files.items():
@@ -99,14 +101,15 @@ class Emulator:
     def run(self, runs: Runs) -> Outcome:
         """Raises RunError for a status other than 0, and DeviceFault for worse."""
         self._build("plain", len(runs))
-        report = self._start(runs)
+        report = self._start(runs, _FINE_SHIFT if self._times_slices else None)
         stream = io.BytesIO((self._folder / "outputs.bin").read_bytes())
         outputs = [
             [np.frombuffer(stream.read(t.nbytes), t.dtype.numpy).reshape(t.shape) for t in self._main.outputs]
             for _ in runs
         ]
         stack_bytes = max(_numbers(report, "stack"), default=None)
-        return Outcome(outputs, stack_bytes, next(iter(report["self_test"]), None))
+        longest = next((round(ticks / _ticks_an_instruction(report)) for ticks in _numbers(report, "slice")), None)
+        return Outcome(outputs, stack_bytes, next(iter(report["self_test"]), None), longest)
 
     def sizes(self) -> Sizes:
         """The model's sizes as firmware links it: with the compiler's routines, without the self-test."""
@@ -124,8 +127,7 @@ class Emulator:
         fine = self._start([inputs], _FINE_SHIFT)
         # The clock has 32 bits. A second run, with a slower clock, tells how often it wrapped.
         coarse = self._start([inputs], 0)
-        short, long = _numbers(fine, "calibration")
-        rate = Fraction(long - short, 2 * _CALIBRATION_TURNS).limit_denominator(1000)
+        rate = _ticks_an_instruction(fine)
         (overhead,) = _numbers(fine, "overhead")
         counts = []
         for ticks, rough, turns in zip(
@@ -192,6 +194,7 @@ class Emulator:
             "run_count": run_count,
             "spans": spans,
             "measures_stack": mode == "plain" and not self.is_native,
+            "times_slices": mode == "plain" and self._times_slices,
             "runs_self_test": mode == "plain" and self.has_self_test,
             "calibration_turns": _CALIBRATION_TURNS,
         }
@@ -244,6 +247,11 @@ def _crash(exit_status: int, message: str) -> str:
             "crashed with a CPU fault, such as a bad address, an unaligned access or an unknown instruction"
         )
     return f"stopped the emulator ({message})"
+
+
+def _ticks_an_instruction(report: _Report) -> Fraction:
+    short, long = _numbers(report, "calibration")
+    return Fraction(long - short, 2 * _CALIBRATION_TURNS).limit_denominator(1000)
 
 
 def _numbers(report: _Report, key: str) -> list[int]:
