@@ -36,7 +36,9 @@ def ratios(figures, plain):
 
 
 def main(targets):
-    print("| Model | Target | `--updatable` | `--slice-work 100K` | Its longest slice |\n|---|---|---|---|--:|")
+    print(
+        "| Model | Target | `--updatable` | `--slice-work 100K` | Its longest slice |\n|---|---|---|---|--:|"
+    )
     for name in MODELS:
         program = load_program(needs.headline(name))
         for target in targets:

@@ -13,7 +13,6 @@ static model_context_t context;
 
 static void fence(uint8_t *start)
 {
-    MPU[CONTROL] = 0;
     for (int region = 0; region < 2; region++) { /* on Armv8-M, what two regions share is barred */
         MPU[NUMBER] = region;
         MPU[BASE] = (uint32_t)start;
@@ -31,7 +30,6 @@ int main(void)
     context.state = state;
     for (int turn = 0; turn < 2 * PORTS; turn++) {
         uint8_t *buffers[PORTS];
-        MPU[CONTROL] = 0;
         for (int i = 0; i < PORTS; i++) {
             buffers[i] = rooms[i] + (turn < PORTS ? (ROOM - FENCE - sizes[i]) & -MODEL_BUFFER_ALIGNMENT : FENCE);
             if (i < MODEL_INPUT_COUNT) context.inputs[i] = buffers[i];
@@ -40,7 +38,9 @@ int main(void)
         }
         fence(turn < PORTS ? rooms[turn] + ROOM - FENCE : rooms[turn - PORTS]);
         if (model_context_init(&context) != 0 || model_context_invoke(&context) != 0) return 1;
+        MPU[CONTROL] = 0;
         for (int i = 0; i < PORTS && turn % PORTS == PORTS - 1; i++) midge_write(out, buffers[i], sizes[i]);
     }
-    return ((volatile uint8_t *)rooms[PORTS - 1])[FENCE - 1] * 0 + 2; /* this faults, if the fences work */
+    fence(rooms[0]);
+    return ((volatile uint8_t *)rooms[0])[FENCE - 1] * 0 + 2; /* this faults, if the fences work */
 }

@@ -29,7 +29,7 @@ def blob(model_path: Path, recipe: Path, file: Path, as_json: bool, **options: A
     """Write the weights of MODEL as an update for firmware.
 
     The firmware must have been exported with --updatable, from a model of the same architecture. The exit
-    status is 1 if MODEL needs other code. Nothing is written then.
+    status is 1 if MODEL needs other code, or --verify finds a difference. Nothing is written then.
     """
     try:
         result = make_blob(model_path, recipe, file, **options)

@@ -88,7 +88,9 @@ def _print_result(result: ExportResult, folder: Path) -> None:
         )
         click.echo(printable(f"Built with {'; '.join(found.builds)}."))
         if found.slice_instructions:
-            click.echo(f"The longest slice took {found.slice_instructions:,} instructions in the first of these.")
+            click.echo(
+                f"The longest slice took {found.slice_instructions:,} instructions in the first of these."
+            )
         notes["stack"] += f", and {found.stack_bytes:,} in these runs" if found.stack_bytes else ""
         sizes |= {"code": found.code_bytes, "constants": found.constant_bytes}
     for title, size in sizes.items():

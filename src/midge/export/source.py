@@ -108,9 +108,7 @@ def source_files(
 
 def unit_of(compiled: Compiled, prefix: str) -> c.Unit:
     specializes, has_blob = compiled.options.goal is Goal.SPEED, compiled.options.is_updatable
-    return c.Unit(
-        [compiled.reset, compiled.invoke], prefix, compiled.target, specializes, masks_shifts=has_blob
-    )
+    return c.Unit([compiled.reset, compiled.invoke], prefix, compiled.target, specializes, is_wary=has_blob)
 
 
 def _extensions(unit: c.Unit) -> list[Extension]:

@@ -85,7 +85,8 @@ def indexed(step: IndexedMap, loops: MapLoops = map_loops) -> Kernel:
 def product(step: Conv, x: Expr, weight: Expr) -> Expr:
     if step.accumulator.is_float:
         return x * weight
-    if step.weights_zero_point or (step.is_updatable and step.input.dtype is UINT8):
+    may_get_one = step.is_updatable and (step.input.dtype is UINT8 or step.weights.constant is None)
+    if step.weights_zero_point or may_get_one:
         weight = Centre(step.weights_zero_point, "weights")(weight)
     x = Centre(step.input_zero_point)(x)
     return (x * weight.to(x.dtype)).to(step.accumulator)

@@ -7,7 +7,7 @@ from midge.dtypes import BOOL, INT8, INT32, UINT8, DType
 from midge.fixedpoint.formulas import Lookup, ScaledSum
 from midge.fixedpoint.rounding import multiply_q31, rounding_divide_by_pot
 from midge.ir import Expr, clamp, evaluate, maximum, setting, table
-from midge.steps import Block, Conv, Formula, Map, Program, Step, identity
+from midge.steps import Block, Conv, Formula, Map, Program, Step, View, identity
 
 
 def make_updatable(program: Program, general: Collection[str]) -> Program:
@@ -25,13 +25,19 @@ def _in_one_form(step: Step, is_general: bool) -> Step:
     match step:
         case Conv():
             # The size of a palette depends on the weights.
-            return replace(step, has_palette=False, takes_any_scales=is_general)
+            step = replace(step, has_palette=False, takes_any_scales=is_general)
+            return replace(step, weights=_own_copy(step.weights), bias=step.bias and _own_copy(step.bias))
         case Map(inputs=[x]) if _is_byte(x.dtype) and _is_byte(step.output.dtype):
             if step.formula is not identity:
                 return replace(step, formula=Lookup(evaluate(step.formula, Lookup.inputs(x.dtype))))
         case Map(formula=ScaledSum() as formula) if step.output.dtype is INT8:
             return replace(step, formula=_by_tables(formula))
     return step
+
+
+def _own_copy(view: View) -> View:
+    """Earlier passes copy a constant only if they change its values, and a copy has other strides."""
+    return view if view.constant is None else View.of(view.buffer.name, view.constant)
 
 
 def _is_byte(dtype: DType) -> bool:

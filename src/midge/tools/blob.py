@@ -9,7 +9,7 @@ from pathlib import Path
 
 from midge.api.model import ModelSource, load_program
 from midge.custom import CustomOp
-from midge.errors import InputError, MidgeError, RunError
+from midge.errors import InputError, MidgeError
 from midge.tools.text_output import staged_file
 from midge.tools.trial_inputs import PathLike
 from midge.tools.verify import Verification, verify_export
@@ -73,6 +73,6 @@ def make_blob(
                 export, program, inputs, builds_to_verify(None, None), Extras(), None
             )
             if verification.failure:
-                raise RunError(f"{source}: {verification.failure} Nothing was written.")
+                raise BlobError(f"{source}: {verification.failure} Nothing was written.")
         staged.buffer.write(data)
     return BlobResult(Path(file), len(data), version, firmware.architecture, verification)

@@ -83,7 +83,9 @@ def _verify_build(
     except RunError as error:
         return Verification(len(runs), str(error).removeprefix(f"{program.graph.source}: "))
 
-    result = Verification(len(runs), stack_bytes=outcome.stack_bytes, slice_instructions=outcome.slice_instructions)
+    result = Verification(
+        len(runs), stack_bytes=outcome.stack_bytes, slice_instructions=outcome.slice_instructions
+    )
     if not emulator.is_native:
         sizes = emulator.sizes()
         result = replace(result, code_bytes=sizes.code, constant_bytes=sizes.constants)

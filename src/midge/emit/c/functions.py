@@ -35,6 +35,12 @@ class StatementPrinter(ValuePrinter):
         return self.temporaries(s.operands(statement)) + self._simple(statement)
 
     def _simple(self, statement: s.Statement) -> list[str]:
+        if (
+            self.helpers.is_wary
+            and isinstance(statement, s.Let | s.Assign)
+            and self.comes_from_data(statement.value)
+        ):
+            self.from_data.add(statement.var)
         match statement:
             case s.Let(var, value, mutable):
                 text, self.spelt[var] = self.text(value), self.names.new(var.name)

@@ -39,10 +39,10 @@ class Unit:
         prefix: str,
         target: Target,
         specializes: bool,
-        masks_shifts: bool = False,
+        is_wary: bool = False,
     ) -> None:
         """If it `specializes`, only layers with equal settings share a kernel, which is faster but larger."""
-        self.helpers = Helpers(target, prefix, masks_shifts)
+        self.helpers = Helpers(target, prefix, is_wary)
         self._prefix, self._names = prefix, Names()
         self.constants: dict[Memory, str] = {}
         self._by_content: dict[tuple[str, bytes], Memory] = {}

@@ -25,9 +25,9 @@ class Helpers:
     It also notes what the printed code asks of a build.
     """
 
-    def __init__(self, target: Target, prefix: str = "", masks_shifts: bool = False) -> None:
-        """If it `masks_shifts`, even a count that is out of range leaves the code well defined."""
-        self.target, self.prefix, self.masks_shifts = target, prefix, masks_shifts
+    def __init__(self, target: Target, prefix: str = "", is_wary: bool = False) -> None:
+        """If it `is_wary`, the code stays well defined where a shift or an index is far out of range."""
+        self.target, self.prefix, self.is_wary = target, prefix, is_wary
         self.definitions: dict[str, str] = {}
         self.extensions: set[Extension] = set()
         self.float_types: set[DType] = set()  # those that it computes with, not those that it only moves
@@ -63,6 +63,7 @@ class ValuePrinter:
         self.names = names
         self.bounds = Bounds()
         self.spelt: dict[e.Expr | e.Memory, str] = {}  # variables, settings and memories
+        self.from_data: set[e.Expr] = set()  # the variables that `comes_from_data` holds for
         self._temporaries: dict[e.Expr, str] = {}
 
     def temporaries(self, roots: Iterable[e.Expr]) -> list[str]:
@@ -85,6 +86,14 @@ class ValuePrinter:
     def pointer(self, pointer: e.Pointer) -> str:
         base, offset = self.spelt[pointer.memory], self.text(pointer.offset, _PRODUCT)
         return base if offset == "0" else f"{base} + {offset}"
+
+    def comes_from_data(self, index: e.Expr) -> bool:
+        """Whether an index depends on a whole word that was loaded or worked out, and so may be anything."""
+        return any(
+            node in self.from_data
+            or (node.dtype is INDEX and isinstance(node, e.Convert) and node.args[0].dtype.bits >= 32)
+            for node in e.walk([index])
+        )
 
     def _print(self, node: e.Expr) -> tuple[str, int]:
         assert node.lanes == 1, "C gets scalar kernels"
@@ -126,7 +135,7 @@ class ValuePrinter:
                 saturate = SATURATIONS.get((low.value, b.value))
                 if saturate and self.helpers.target.has(saturate.extension) and a not in self._temporaries:
                     return self._apply(saturate(x)), _ATOM
-        if op in ("shl", "shr") and self.helpers.masks_shifts and dtype is not INDEX:
+        if op in ("shl", "shr") and self.helpers.is_wary and dtype is not INDEX:
             # Other bounds may rest on a promise, such as that a value is positive.
             is_plain = isinstance(b, e.Const) or (isinstance(b, e.Binary) and b.op == "and")
             low, high = self.bounds.of(b)
@@ -135,10 +144,12 @@ class ValuePrinter:
         if op in ("min", "max"):
             return self._call(op, node, "ab", [f"return b {'<' if op == 'min' else '>'} a ? b : a;"])
         symbol, binding = e.SYMBOLS[op], _BINDING.get(op, _LOOSE)
-        if not dtype.is_float and dtype is not INDEX and op in ("add", "sub", "mul", "shl"):
-            defined = self.bounds.fits(node) and (op != "shl" or self.bounds.of(a)[0] >= 0)
+        is_trusted = dtype is INDEX and not (self.helpers.is_wary and self.comes_from_data(node))
+        if not dtype.is_float and not is_trusted and op in ("add", "sub", "mul", "shl"):
+            fits = dtype is not INDEX and self.bounds.fits(node)
+            defined = fits and (op != "shl" or self.bounds.of(a)[0] >= 0)
             if not defined and (dtype.is_signed or dtype.size < INT32.size):
-                unsigned = f"(uint{max(dtype.bits, 32)}_t)"
+                unsigned = f"(uint{32 if dtype is INDEX else max(dtype.bits, 32)}_t)"
                 body = f"return ({type_name(dtype)})({unsigned}a {symbol} {unsigned}b);"
                 return self._call(f"wrapping_{op}", node, "ab", [body])
         if op == "sub" and isinstance(a, e.Const) and a.value == 0 and not dtype.is_float:

@@ -108,7 +108,9 @@ class Emulator:
             for _ in runs
         ]
         stack_bytes = max(_numbers(report, "stack"), default=None)
-        longest = next((round(ticks / _ticks_an_instruction(report)) for ticks in _numbers(report, "slice")), None)
+        longest = next(
+            (round(ticks / _ticks_an_instruction(report)) for ticks in _numbers(report, "slice")), None
+        )
         return Outcome(outputs, stack_bytes, next(iter(report["self_test"]), None), longest)
 
     def sizes(self) -> Sizes:
