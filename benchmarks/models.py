@@ -39,9 +39,12 @@ def main():
     print(f"{host_cpu()}, {arguments.isa}; least microseconds, and midge's speed as a ratio")
     print(f"{'model':<40}{'kind':<18}{'midge':>9}{'XNNPACK':>9}{'/XNNPACK':>10}{'/TFLM':>8}{'of peak':>9}")
     ratios = defaultdict(dict)
+    with_tflm = not (
+        arguments.corpus or arguments.models
+    )  # it runs again on an input that it has overwritten
     for path in paths:
         try:
-            kind, *figures = measure(path, arguments.isa, arguments.rounds, with_tflm=not arguments.corpus)
+            kind, *figures = measure(path, arguments.isa, arguments.rounds, with_tflm)
         except midge.MidgeError as error:
             print(f"{path.stem[:39]:<40}not run: {str(error).splitlines()[0]}")
         else:
@@ -51,7 +54,7 @@ def main():
     for kind, figures in sorted(ratios.items()):
         over_xnnpack, over_tflm = map(statistics.geometric_mean, zip(*figures.values(), strict=True))
         slowest = min(figures, key=figures.get)
-        tflm = "" if arguments.corpus else f", {over_tflm:.0f}x TFLM"
+        tflm = f", {over_tflm:.0f}x TFLM" if with_tflm else ""
         print(
             f"{kind}, {len(figures)} models: {over_xnnpack:.2f}x XNNPACK{tflm}; "
             f"the least is {figures[slowest][0]:.2f}x, for {slowest.stem}"
@@ -62,8 +65,8 @@ def measure(path, isa, rounds, with_tflm):
     """Prints a row. Returns the model's kind, and midge's speed over XNNPACK's and over TFLM's."""
     model, program = path.read_bytes(), load_program(path)
     kind, inputs = kind_of(program), inputs_for(program)
-    invokes = interpreters(model, inputs, isa)
-    judge = oracles.tflm if "tflm" in invokes and not program.findings else engines.reference
+    invokes = interpreters(model, inputs, isa, with_tflm=not program.findings)  # it may hang on those
+    judge = oracles.tflm if "tflm" in invokes else engines.reference
     assert_same_runs([engines.outputs_of(midge.load(model, isa=isa).run(*inputs))], judge(model, [inputs]))
     if not with_tflm:
         invokes.pop("tflm", None)

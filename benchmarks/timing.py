@@ -13,10 +13,10 @@ _MOST_SECONDS_A_ROUND = 0.05
 _FEWEST_ROUNDS = 10
 
 
-def interpreters(model, inputs, isa=None):
+def interpreters(model, inputs, isa=None, with_tflm=True):
     """`invoke` of each runtime that takes the model, with its inputs set."""
     invokes = {"midge": _with_inputs(Midge(model, isa=isa), inputs)}
-    for name, make in (("xnnpack", _litert), ("tflm", _tflm)):
+    for name, make in [("xnnpack", _litert), *[("tflm", _tflm)] * with_tflm]:
         try:
             invokes[name] = make(model, inputs)
             invokes[name]()
