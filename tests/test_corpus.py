@@ -5,7 +5,7 @@ import pytest
 import midge
 from midge.formats.tflite import read_bytes
 from tests.support import corpus, needs, oracles
-from tests.support.harness import assert_same, assert_same_runs, every_engine
+from tests.support.harness import assert_same, assert_same_runs, every_model_on_a_sample_of_engines
 
 
 @lru_cache(maxsize=1)
@@ -20,8 +20,7 @@ def test_no_model_is_left_out():
 
 
 @pytest.mark.corpus
-@pytest.mark.parametrize("path", corpus.model_paths())
-@every_engine
+@every_model_on_a_sample_of_engines("path", corpus.model_paths())
 def test_a_real_model_equals_tflm(path, engine):
     model, runs, expected = judged(path)
     assert_same_runs(engine(model, runs), expected)

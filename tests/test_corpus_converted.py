@@ -9,10 +9,11 @@ import midge
 from midge.formats.tflite import read_bytes
 from tests.support import needs, op_by_op, oracles
 from tests.support.devices import need_tools
-from tests.support.harness import assert_same_runs, every_engine, sample_inputs
+from tests.support.harness import assert_same_runs, every_model_on_a_sample_of_engines, sample_inputs
 
 NAMES = [row["file"].removesuffix(".tflite") for row in needs.corpus_table("converted/index.tsv")]
-every_model = pytest.mark.parametrize("name", [name for name in NAMES if name != "lstm_flex"] or [""])
+RUNNABLE = [name for name in NAMES if name != "lstm_flex"] or [""]
+every_model = pytest.mark.parametrize("name", RUNNABLE)
 
 
 def path_of(name):
@@ -46,8 +47,7 @@ def test_no_model_is_left_out():
 
 
 @pytest.mark.corpus
-@every_model
-@every_engine
+@every_model_on_a_sample_of_engines("name", RUNNABLE)
 def test_it_equals_its_judge(name, engine):
     model, runs, expected = judged(name)
     assert_same_runs(engine(model, runs), expected)

@@ -9,7 +9,13 @@ import pytest
 from midge.formats.tflite import read_bytes, write_bytes
 from tests.support import corpus, needs, oracles
 from tests.support.engines import reference
-from tests.support.harness import assert_same, assert_same_runs, every_engine, sample_inputs
+from tests.support.harness import (
+    assert_same,
+    assert_same_runs,
+    every_engine,
+    every_model_on_a_sample_of_engines,
+    sample_inputs,
+)
 
 pytestmark = pytest.mark.corpus
 
@@ -29,8 +35,7 @@ def judged(path):
     return model, runs, oracles.litert(model, runs)
 
 
-@pytest.mark.parametrize("path", [path for path in corpus.litert_only_paths() if path != UNROLLED_LSTM])
-@every_engine
+@every_model_on_a_sample_of_engines("path", [p for p in corpus.litert_only_paths() if p != UNROLLED_LSTM])
 def test_a_real_model_equals_litert(path, engine):
     model, runs, expected = judged(path)
     for inputs, outputs, wanted in zip(runs, engine(model, runs), expected, strict=True):

@@ -84,7 +84,8 @@ def test_another_signature_is_a_finding():
     findings = midge.load(control.calculator(), signature="square").findings
     assert [str(each) for each in findings if each.op is None] == [
         "the model starts in subgraph 2 for this signature, but TFLM only ever invokes subgraph 0. "
-        "Convert this signature into a file of its own."
+        "Run `midge convert`, which keeps the chosen signature alone. "
+        "Or else: Convert this signature into a file of its own."
     ]
 
 

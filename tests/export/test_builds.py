@@ -90,7 +90,7 @@ def test_real_models_under_real_flags(name, target, flags):
     [
         ("kws_ref_model", "cortex-m55", "-O2 -mcpu=cortex-m55", "-mfloat-abi=hard"),
         ("kws_ref_model", "cortex-m33", "-O2 -mcpu=cortex-m33+nodsp", r"without \+nodsp"),
-        ("kws_ref_model", "cortex-m4", "-O2 -mcpu=cortex-m0", "export for cortex-m0"),
+        ("kws_ref_model", "cortex-m4", "-O2 -mcpu=cortex-m0", "export for cortex-m3, .* or cortex-m0"),
         ("kws_ref_model_float32", "cortex-m4", "-O2 -mcpu=cortex-m4", "-mfloat-abi=hard"),
         ("kws_ref_model_float32", "cortex-m4", "-Ofast", "-fno-fast-math"),
         ("kws_ref_model_float32", "rv32imc", "-O2 -ffinite-math-only", "-fno-fast-math"),

@@ -65,7 +65,8 @@ def test_weights_are_widened_on_the_desktop_alone(case):
     program = prepared(case.model())
     (layer,) = compile_program(program, runnable_targets()[0]).program.body
     assert isinstance(layer, Conv) and layer.weights.constant is not None
-    assert kinds(generate(program).compiled.program) == ["DEQUANTIZE", "FULLY_CONNECTED"]
+    (layer,) = generate(program).compiled.program.body
+    assert layer.widening and layer.weights.dtype.size < 4
 
 
 def test_a_result_larger_than_its_inputs_is_left_for_run_time():

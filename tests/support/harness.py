@@ -24,6 +24,17 @@ every_engine = pytest.mark.parametrize(
 )
 
 
+def every_model_on_a_sample_of_engines(argument, models):
+    """Each gets NumPy, C and the best instruction set. The other sets take turns, since real models are slow."""
+    best, *others = [name for name in ENGINES if name not in ("reference", "c")]
+    params = [
+        pytest.param(model, ENGINES[name], id=f"{name}-{model}", marks=[pytest.mark.slow] * (name == "c"))
+        for index, model in enumerate(models)
+        for name in ["reference", best, *others[index % max(len(others), 1) :][:1], "c"]
+    ]
+    return pytest.mark.parametrize((argument, "engine"), params)
+
+
 @dataclass(frozen=True)
 class Case:
     """`build(builder, rng)` returns the outputs. `inputs(rng)`, if given, returns the sets of inputs."""

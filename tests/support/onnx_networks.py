@@ -221,7 +221,7 @@ def trained_with_quantization():
 def in_qlinear_ops():
     """With integers for input and output, and ops that move them between the layers."""
     b, zero, scale, ms = Builder(13), np.uint8(100), 0.05, {"domain": "com.microsoft"}
-    taps = b.rng.integers(-127, 127, (4, 2, 3, 3), np.int8)
+    taps = b.rng.integers(-64, 65, (4, 2, 3, 3), np.int8)  # on more, ONNX Runtime saturates without VNNI
     x = b.Pad(b.input(1, 2, 6, 6, dtype="uint8"), [0, 0, 1, 0, 0, 0, 1, 2], np.uint8(7))
     bias = b.rng.integers(-999, 999, 4, np.int32)
     x = b.QLinearConv(
