@@ -27,6 +27,13 @@ class GraphBuilder:
         self._subgraph = Subgraph("main")
         self._graph = Graph([self._subgraph])
 
+    @classmethod
+    def _continuing(cls, graph: Graph) -> GraphBuilder:
+        """A builder that adds to the first subgraph of a model."""
+        builder = cls()
+        builder._graph, builder._subgraph = graph, graph.subgraphs[0]
+        return builder
+
     def input(
         self,
         shape: Iterable[int],

@@ -28,6 +28,7 @@ def _choice(name: str, help: str, **more: Any) -> Callable[[Command], Command]:
 _PREPROCESSING = [
     _choice("resize", "How an image of another size is fitted."),
     _choice("interpolation", "How it is resampled.", default="bilinear", show_default=True),
+    _choice("camera", "Take images through this pixel format, and resize them as the device does."),
     _choice("color", "The order of colours.  [default: by the input's shape]"),
     click.option(
         "--range",
@@ -46,6 +47,7 @@ _PREPROCESSING = [
     ),
     click.option("--pad", is_flag=True, help="Add silence to recordings that are too short."),
     _choice("raw_type", "The type of the values in raw files.  [default: by their size, if that tells]"),
+    click.option("--features", metavar="NAME[,KEY=VALUE...]", help="Audio features, such as mlperf-kws."),
     click.option("--front-end", metavar="MODEL", type=PATH, help="A model that turns samples into features."),
     click.option("--hop", metavar="N", type=int, help="Audio samples from one of its frames to the next."),
     click.option(

@@ -18,7 +18,7 @@ from midge.data.arrays import BLOCK_BYTES, AnyArray
 from midge.data.folders import list_folder
 from midge.data.notes import Notes
 from midge.data.parallel import in_order, thread_count
-from midge.data.preprocessing import Preprocessing
+from midge.data.preprocessing import Preprocessing, has_front_end
 from midge.data.reader import SampleReader, naming
 from midge.data.tables import TABLE_SUFFIXES, Entry, Event, read_table
 from midge.data.truth import Truth, as_array, pick_arrays, read_truth
@@ -256,7 +256,7 @@ def sample_readers(
     options = Preprocessing() if preprocessing is None else preprocessing
     if not isinstance(options, Preprocessing):
         raise InputError(f"`preprocessing` must be a midge.Preprocessing, not {type(options).__name__}.")
-    if options.front_end is not None and len(inputs) != 1:
+    if has_front_end(options) and len(inputs) != 1:
         raise InputError(f"a front end feeds one input, but the model has {len(inputs)}.")
     return [SampleReader(info, options, notes, len(inputs) == 1, bytes_are_own_type) for info in inputs]
 

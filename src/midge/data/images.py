@@ -2,14 +2,18 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
+from midge.api import TensorInfo
 from midge.data.notes import Stage
+from midge.data.pixel_formats import PIXEL_FORMATS
 from midge.data.preprocessing import Kind
 from midge.data.resizing import resized
+from midge.data.taps import resized_by_taps
 from midge.data.values import Converter, squeezed
 from midge.dtypes import Array
 from midge.errors import InputError
@@ -19,31 +23,61 @@ _CHANNELS = (1, 3)
 _DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, IndexError, Image.DecompressionBombError)
 
 
+class Layout(NamedTuple):
+    """How an input holds a picture."""
+
+    height: int
+    width: int
+    color: str  # gray, rgb or bgr
+    are_planes: bool  # the channels come first
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.color == "gray" else 3
+
+
 def read_image(path: Path, converter: Converter) -> Array:
     """An image file as one flat input of the model."""
-    options, notes = converter.options, converter.notes
     converter.accept(Kind.IMAGE)
-    image = _decode(path, converter)
-    height, width, channels, are_planes = _layout(converter, image)
-    color = options.color or ("gray" if channels == 1 else "rgb")
-    if (color == "gray") != (channels == 1):
-        raise InputError(f"the input {converter.info} cannot take {color} pictures. Leave out --color.")
+    return image_values(decode_image(path, converter), converter)
+
+
+def image_values(image: Image.Image, converter: Converter) -> Array:
+    options, notes = converter.options, converter.notes
+    height, width, color, are_planes = layout(converter, image.size)
     notes.step(Stage.COLOR, f"images in {color}" + ", channels first" * are_planes)
-    image = image.convert("L" if color == "gray" else "RGB")
-    pixels = np.atleast_3d(np.asarray(image))
     if image.size != (width, height):
-        if options.resize is None:
-            raise InputError(
-                f"it is {image.width}x{image.height}, but the input {converter.info} is {width}x{height}. "
-                "Give --resize stretch, crop or pad, as in training."
-            )
         notes.step(Stage.SIZE, f"resized to {width}x{height} ({options.resize}, {options.interpolation})")
-        pixels = resized(image, width, height, options.resize, options.interpolation)
-    pixels = pixels[..., :: -1 if color == "bgr" else 1]
+    if options.camera:
+        notes.step(Stage.DECODE, f"images as a camera's frames of {options.camera}")
+        camera = PIXEL_FORMATS[options.camera]
+        pixels = camera.decode(camera.frame(image), color)
+        pixels = resized_by_taps(pixels, (height, width), options.resize or "stretch", options.interpolation)
+    else:
+        image = image.convert("L" if color == "gray" else "RGB")
+        pixels = np.atleast_3d(np.asarray(image))
+        if options.resize and image.size != (width, height):
+            pixels = resized(image, width, height, options.resize, options.interpolation)
+        pixels = pixels[..., :: -1 if color == "bgr" else 1]
     return converter.pixels((pixels.transpose(2, 0, 1) if are_planes else pixels).ravel())
 
 
-def _decode(path: Path, converter: Converter) -> Image.Image:
+def layout(converter: Converter, size: tuple[int, int]) -> Layout:
+    """For pictures of this width and height."""
+    info, options = converter.info, converter.options
+    height, width, channels, are_planes = _extents(info, size)
+    color = options.color or ("gray" if channels == 1 else "rgb")
+    if (color == "gray") != (channels == 1):
+        raise InputError(f"the input {info} cannot take {color} pictures. Leave out --color.")
+    if size != (width, height) and options.resize is None:
+        raise InputError(
+            f"it is {size[0]}x{size[1]}, but the input {info} is {width}x{height}. "
+            "Give --resize stretch, crop or pad, as in training."
+        )
+    return Layout(height, width, color, are_planes)
+
+
+def decode_image(path: Path, converter: Converter) -> Image.Image:
     notes = converter.notes
     with path.open("rb") as file:
         try:
@@ -96,17 +130,15 @@ def _cut_to_bytes(image: Image.Image, converter: Converter) -> Image.Image:
     return Image.fromarray((np.asarray(image) >> (bits or 16) - 8).astype(np.uint8)) if is_gray else image
 
 
-def _layout(converter: Converter, image: Image.Image) -> tuple[int, int, int, bool]:
+def _extents(info: TensorInfo, size: tuple[int, int]) -> tuple[int, int, int, bool]:
     """The input's height, width and channels, and whether the channels come first."""
-    match squeezed(converter.info.shape):
+    match squeezed(info.shape):
         case (height, width, 3):
             return height, width, 3, False
         case (3, height, width):
             return height, width, 3, True
         case (height, width):
             return height, width, 1, False
-        case (count,) if (channels := count / math.prod(image.size)) in _CHANNELS:
-            return image.height, image.width, int(channels), False
-    raise InputError(
-        f"it is an image of {image.width}x{image.height}, which does not suit the input {converter.info}."
-    )
+        case (count,) if (channels := count / math.prod(size)) in _CHANNELS:
+            return size[1], size[0], int(channels), False
+    raise InputError(f"it is an image of {size[0]}x{size[1]}, which does not suit the input {info}.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from midge.api import Model, TensorInfo
 from midge.api.recipe import Recipe
-from midge.data.preprocessing import Preprocessing, given_options
+from midge.data.preprocessing import Preprocessing, features_of, given_options, has_front_end
 from midge.errors import InputError
 from midge.formats.tflite.metadata import FRONT_END, PREPROCESSING
 
@@ -21,7 +21,8 @@ _GROUPS = (
     ("range", "mean", "std"),
     ("resize", "interpolation"),
     ("front_end", "hop"),
-    *((name,) for name in ("color", "sample_rate", "resample", "pad", "stride")),
+    ("features",),
+    *((name,) for name in ("color", "camera", "sample_rate", "resample", "pad", "stride")),
 )
 
 
@@ -38,20 +39,21 @@ def as_metadata(options: Preprocessing) -> dict[str, bytes]:
 
 def with_packed(given: Preprocessing, info: TensorInfo) -> Preprocessing:
     """The user's options, and the model's own in place of those that were left out."""
-    if PREPROCESSING not in info._metadata:
-        return given
-    packed, names = _read(info._metadata), given_options(given)
-    if given.front_end is not None:  # the model's own options were for another one
-        return given
-    groups = (group for group in _GROUPS if group[0] not in names)
-    return replace(given, **{name: getattr(packed, name) for group in groups for name in group})
+    options = given
+    if PREPROCESSING in info._metadata and not has_front_end(given):  # else they were for another one
+        packed, names = _read(info._metadata), given_options(given)
+        groups = (group for group in _GROUPS if group[0] not in names)
+        options = replace(given, **{name: getattr(packed, name) for group in groups for name in group})
+    if features := features_of(options):
+        return replace(options, sample_rate=features.rate, hop=features.hop)
+    return options
 
 
 def for_whole_inputs(given: Preprocessing, info: TensorInfo) -> Preprocessing | None:
     """The options for a sample that is one input as it stands. None if they are those of any other."""
     options = with_packed(given, info)
-    if options.front_end is not None:
-        return given if given.front_end is None else None
+    if has_front_end(options):
+        return None if has_front_end(given) else given
     return replace(options, stride=None) if options.stride != given.stride else None
 
 

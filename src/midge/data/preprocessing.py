@@ -9,11 +9,13 @@ from numbers import Integral, Real
 from midge.api import Model
 from midge.api.model import ModelSource
 from midge.errors import InputError
+from midge.features import Features
 
 CHOICES = {
     "resize": ("stretch", "crop", "pad"),
     "interpolation": ("bilinear", "nearest", "bicubic", "box", "lanczos", "tf-bilinear", "tf-nearest"),
     "color": ("rgb", "bgr", "gray"),
+    "camera": ("gray", "rgb888", "rgb565", "rgb565-be", "yuyv", "uyvy"),
     "raw_type": ("int8", "uint8", "int16", "int32", "float32", "float64"),
 }
 NAMED_RANGES = ("full", "bytes")
@@ -23,8 +25,8 @@ _LARGEST_COUNT = 2**31 - 1
 class Kind(enum.Enum):
     """A kind of sample: what messages call it, and the options that can apply to it."""
 
-    IMAGE = "images", "resize interpolation color bits range mean std"
-    SOUND = "recordings", "range sample_rate resample channel pad stride"
+    IMAGE = "images", "resize interpolation camera color bits range mean std"
+    SOUND = "recordings", "range sample_rate resample channel pad stride features"
     PIXELS = "arrays of pixels", "range mean std sample_rate stride"
     RAW_PIXELS = "raw pixels", "range mean std sample_rate stride raw_type"
     NUMBERS = "arrays other than of uint8 pixels", "sample_rate stride"
@@ -55,6 +57,8 @@ class Preprocessing:
     resample: bool = False
     trust_scaling: bool = False
     encoding: str | None = None
+    features: str | None = None
+    camera: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -78,18 +82,31 @@ class Preprocessing:
         )
         if (mean or std) and not is_pair:
             raise InputError("a mean and a std apply to real values. Add a range, such as --range 0,1.")
-        if self.hop and self.front_end is None:
+        if self.features is not None and (self.front_end is not None or ends is not None):
+            raise InputError("--features takes 16-bit audio as it is. Leave out --front-end and --range.")
+        if self.hop and not has_front_end(self):
             raise InputError("a hop is the step of a front end. Add --front-end, or use --stride.")
         if self.interpolation != "bilinear" and self.resize is None:
             raise InputError("an interpolation is for resizing. Add --resize stretch, crop or pad.")
-        if self.resample and rate is None:
+        if self.resample and rate is None and self.features is None:
             raise InputError("to resample, give the rate that the model was trained at with --sample-rate.")
         self._require("bits", self.bits is None or self.bits in range(8, 17), "a whole number from 8 to 16")
         self._require("encoding", _is_encoding(self.encoding), "one that Python knows, such as cp1252")
+        features_of(self)
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
             raise InputError(f"the {name.replace('_', ' ')} must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def has_front_end(options: Preprocessing) -> bool:
+    return options.front_end is not None or options.features is not None
+
+
+def features_of(options: Preprocessing) -> Features | None:
+    if options.features is None:
+        return None
+    return Features.parse(options.features, options.sample_rate, options.hop)
 
 
 def given_options(options: Preprocessing) -> list[str]:

@@ -16,12 +16,13 @@ from midge.data.arrays import AnyArray
 from midge.data.notes import Notes, Stage
 from midge.data.packed import for_whole_inputs, with_packed
 from midge.data.parallel import Copies
-from midge.data.preprocessing import Preprocessing
+from midge.data.preprocessing import Preprocessing, features_of, has_front_end
 from midge.data.ranges import calibrated
 from midge.data.values import Converter, squeezed
 from midge.data.windows import Windows, slide
 from midge.dtypes import Array, Shape
 from midge.errors import InputError
+from midge.features import front_end
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 AUDIO_SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".opus", ".wav"}
@@ -51,7 +52,7 @@ class SampleReader:
         self._whole = whole and SampleReader(info, given, notes, is_alone, bytes_are_own_type, whole)
         options = options or with_packed(given, info)
         self.info, self._given, self._options, self._notes = info, given, options, notes
-        self._front_end = None if options.front_end is None else _FrontEnd(info, options, notes)
+        self._front_end = _FrontEnd(info, options, notes) if has_front_end(options) else None
         self.converter = Converter(
             self._front_end.input if self._front_end else info, options, notes, given if is_alone else None
         )
@@ -107,7 +108,11 @@ class SampleReader:
             from midge.data.audio import read_audio
 
             self.converter.require_waveform()
-            return read_audio(path, self.converter, self._least_audio_samples())
+            before, after = self._front_end.padding if self._front_end else (0, 0)
+            blocks = read_audio(path, self.converter, self._least_audio_samples() - before - after)
+            if not before:
+                return blocks
+            return chain([np.zeros((before, 1), np.int16)], blocks, [np.zeros((after, 1), np.int16)])
         if arrays.is_npy(path):
             return self._array_blocks(arrays.open_npy(path))
         if suffix in _OTHER_SUFFIXES:
@@ -154,6 +159,8 @@ class SampleReader:
 
     def _array_blocks(self, array: AnyArray, is_raw: bool = False) -> Iterator[Array]:
         """A long array steps along its first axis."""
+        if self._options.features is not None:
+            raise InputError(f"the input {self.info} takes a recording, or one whole input of features.")
         info, size = self.converter.info, self.converter.size
         row, extents = squeezed(array.shape)[1:], squeezed(info.shape)
         is_series = not row or row == extents[1:] or fits(row, info) or len(extents) == 1
@@ -173,20 +180,16 @@ class _FrontEnd:
     """A model whose outputs, one frame after another, make the next model's input."""
 
     def __init__(self, target: TensorInfo, options: Preprocessing, notes: Notes) -> None:
-        assert options.front_end is not None
-        model = options.front_end if isinstance(options.front_end, Model) else load(options.front_end)
-        if (len(model.inputs), len(model.outputs)) != (1, 1):
-            raise InputError(f"{model._source}: a front end must have one input and one output.")
-        (self.input,), (self._output,) = model.inputs, model.outputs
+        if features := features_of(options):
+            model, name = load(front_end(features, target, with_source=True)), f"features {options.features}"
+        else:
+            model = load_front_end(options)
+            name = "the front end" if isinstance(options.front_end, bytes) else model._source
+        (self.input,), (self._output, *self._sources) = model.inputs, model.outputs
+        self.frames = frames_in(target, self._output, name)
+        self.padding = features.padding if features else (0, 0)
         self._converter = Converter(target, Preprocessing(), notes)
-        width = math.prod(self._output.shape)
-        if not 0 < width <= self._converter.size or self._converter.size % width:
-            raise InputError(
-                f"{model._source}: frames of its output {self._output} do not fill the input {target}."
-            )
-        self.frames = self._converter.size // width
         self._copies, self._options = Copies(model), options
-        name = "the front end" if isinstance(options.front_end, bytes) else model._source
         hop = f" with a hop of {options.hop:,}" if options.hop else ""
         self._step = f"through {name}{hop}, {self.frames:,} frames to an input"
 
@@ -196,16 +199,35 @@ class _FrontEnd:
         with self._copies.fresh() as model:
             features = (self._features(model, each.values) for each in chain([first], frames))
             for values, ends in _cut(features, self._converter.info, self._options.stride, "--stride"):
-                yield Windows(values, first.ends[0] + (ends - 1) * (self._options.hop or 0))
+                yield Windows(values, first.ends[0] - self.padding[0] + (ends - 1) * (self._options.hop or 0))
 
     def _features(self, model: Model, frames: Array) -> Array:
         target, output = self._converter.info, self._output
-        values: Array = model.run_batch(frames.reshape(-1, *self.input.shape), threads=1, stream=True)
-        if output.dtype != target.dtype or output.quantization not in (None, target.quantization):
+        results = model.run_batch(frames.reshape(-1, *self.input.shape), threads=1, stream=True)
+        values: Array = results[0] if self._sources else results
+        if self._sources:  # built-in features come fitted, so these only show whether they saturate
+            self._converter.reals(self._sources[0].dequantize(results[1]))
+        elif output.dtype != target.dtype or output.quantization not in (None, target.quantization):
             if output.quantization is None and output.dtype.kind != "f":
                 raise InputError(f"the front end gives {output} with no scale, but the input is {target}.")
             values = self._converter.reals(output.dequantize(values))
         return values.reshape(len(frames), -1)
+
+
+def load_front_end(options: Preprocessing) -> Model:
+    assert options.front_end is not None
+    model = options.front_end if isinstance(options.front_end, Model) else load(options.front_end)
+    if (len(model.inputs), len(model.outputs)) != (1, 1):
+        raise InputError(f"{model._source}: a front end must have one input and one output.")
+    return model
+
+
+def frames_in(target: TensorInfo, frame: TensorInfo, front_end_name: str) -> int:
+    """How many outputs of a front end make one input."""
+    size, width = math.prod(target.shape), math.prod(frame.shape)
+    if not 0 < width <= size or size % width:
+        raise InputError(f"{front_end_name}: frames of its output {frame} do not fill the input {target}.")
+    return size // width
 
 
 def _cut(blocks: Iterator[Array], info: TensorInfo, step: int | None, option: str) -> Iterator[Windows]:

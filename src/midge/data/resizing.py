@@ -1,5 +1,7 @@
 """Brings an image to another size, as Pillow does or as TensorFlow does."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -8,6 +10,20 @@ from midge.errors import InputError
 
 _PILLOW_RESIZERS = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}
 _HALF = np.float32(0.5)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one axis: the part of a picture that is kept, and the part of the input that it fills."""
+
+    start: float
+    length: float
+    offset: int
+    count: int
+
+    @property
+    def filled(self) -> slice:
+        return slice(self.offset, self.offset + self.count)
 
 
 def resized(image: Image.Image, width: int, height: int, fit: str, interpolation: str) -> Array:
@@ -23,25 +39,31 @@ def resized(image: Image.Image, width: int, height: int, fit: str, interpolation
         raise InputError(f"at {image.width}x{image.height} it is too thin to resize so.") from None
 
 
-def _as_tensorflow(pixels: Array, size: tuple[int, int], fit: str, nearest: bool) -> Array:
-    """`tf.image.resize`, Keras's `crop_to_aspect_ratio`, or `tf.image.resize_with_pad`."""
-    own, wanted = np.array(pixels.shape[:2]), np.array(size)
+def tensorflow_spans(own: tuple[int, int], size: tuple[int, int], fit: str) -> list[Span]:
+    """Those of `tf.image.resize`, Keras's `crop_to_aspect_ratio`, or `tf.image.resize_with_pad`."""
+    whole, wanted = np.array(own), np.array(size)
+    kept, offsets, counts = whole, np.zeros(2, int), wanted
     if fit == "crop":
-        kept = np.clip(own[::-1] * wanted // wanted[::-1], 1, own)
-        (top, left), (rows, columns) = (own - kept) // 2, kept
-        pixels = pixels[top : top + rows, left : left + columns]
-    if fit != "pad":
-        return _sampled(pixels, *size, nearest)
-    own, wanted = own.astype(np.float32), wanted.astype(np.float32)
-    exact = own / (own / wanted).max()
-    (top, left), (rows, columns) = np.maximum((wanted - exact) // 2, 0).astype(int), exact.astype(int)
-    if not rows or not columns:
+        kept = np.clip(whole[::-1] * wanted // wanted[::-1], 1, whole)
+    if fit == "pad":
+        sides, room = whole.astype(np.float32), wanted.astype(np.float32)
+        exact = sides / (sides / room).max()
+        offsets, counts = np.maximum((room - exact) // 2, 0).astype(int), exact.astype(int)
+    return [Span(*map(int, each)) for each in zip((whole - kept) // 2, kept, offsets, counts, strict=True)]
+
+
+def _as_tensorflow(pixels: Array, size: tuple[int, int], fit: str, nearest: bool) -> Array:
+    down, across = spans = tensorflow_spans((pixels.shape[0], pixels.shape[1]), size, fit)
+    if not down.count or not across.count:
         raise ValueError
-    inner = _sampled(pixels, rows, columns, nearest)
-    return np.pad(inner, ((top, size[0] - top - rows), (left, size[1] - left - columns), (0, 0)))
+    kept = pixels[tuple(slice(span.start, span.start + span.length) for span in spans)]
+    inner = sampled(kept, down.count, across.count, nearest)
+    result = np.zeros((*size, pixels.shape[2]), inner.dtype)
+    result[down.filled, across.filled] = inner
+    return result
 
 
-def _sampled(pixels: Array, height: int, width: int, nearest: bool) -> Array:
+def sampled(pixels: Array, height: int, width: int, nearest: bool) -> Array:
     """Samples at the pixels' centres, with no averaging. The order of the float32 steps is TensorFlow's."""
     for axis, count in ((1, width), (0, height)):
         own = pixels.shape[axis]

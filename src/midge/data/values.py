@@ -123,7 +123,7 @@ class Converter:
     def require_waveform(self) -> None:
         """Refuse sound for an input whose shape or range shows that it takes something else."""
         info, integers = self.info, calibrated(self.info)
-        remedy = "Give a model that computes them with --front-end, or save them as .npy."
+        remedy = "Name them with --features, give a model of them with --front-end, or save them as .npy."
         if len(squeezed(info.shape)) > 1:
             raise InputError(f"the input {info} is not one row of samples, so it takes features. {remedy}")
         if integers is None or self.options.range is not None:

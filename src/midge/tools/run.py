@@ -12,6 +12,7 @@ from midge.data import Preprocessing, read_class_names
 from midge.data.dataset import sample_readers
 from midge.data.notes import Notes
 from midge.data.packed import with_packed
+from midge.data.preprocessing import has_front_end
 from midge.data.reader import SampleReader, naming
 from midge.dtypes import Array
 from midge.errors import InputError, ModelError
@@ -91,8 +92,7 @@ def run_files(
     """A model's state lasts through a file's windows, and on to the next file only if they are one stream."""
     if stream and not model.state:
         raise InputError(f"{model._source}: it has no state, so --stream cannot apply. Leave it out.")
-    front_ends = (with_packed(preprocessing, info).front_end for info in model.inputs)
-    if stream and any(each is not None for each in front_ends):
+    if stream and any(has_front_end(with_packed(preprocessing, info)) for info in model.inputs):
         raise InputError("a front end starts anew with each file, so --stream cannot apply. Join the files.")
     if preprocessing.encoding and labels_path is None:
         raise InputError("--encoding is for the file of --labels. Leave it out.")

@@ -78,7 +78,7 @@ def square_root(node: Node) -> Block:
     def body(b: Builder, output: Pointer, input: Pointer, shift: Pointer) -> None:
         with b.loop("i", setting("count", x.view.size)) as i:
             square = b.let("square", input[i])
-            root = b.let("root", _floor_of_root(b, square))
+            root = b.let("root", floor_of_root(b, square))
             largest = select((square >> 32).equals(0), const(0xFFFF, UINT32), UINT32.max)
             rounds_up = (square - _product(root, root) > root.to(UINT64)) & (root < largest)
             b.store(output + i, root + rounds_up.to(UINT32) >> shift[0].to(UINT32))
@@ -92,7 +92,7 @@ def square_root(node: Node) -> Block:
     ]
 
 
-def _floor_of_root(b: Builder, square: Expr) -> Expr:
+def floor_of_root(b: Builder, square: Expr) -> Expr:
     """Of a uint64, in four divisions of 32 bits.
 
     Newton's method finds the root of the upper word, and one step of long division the next 16 bits.
