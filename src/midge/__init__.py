@@ -9,6 +9,8 @@ from midge.export.vendor import VendorKernel, VendorOp
 from midge.graph import Quantization
 from midge.limits import set_limits
 from midge.targets import supported_isas
+from midge.tools.boxes import Boxes
+from midge.tools.chain import Chain
 from midge.tools.check import Check, check
 from midge.tools.convert import Conversion, convert
 from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
@@ -21,7 +23,9 @@ from midge.tools.report import Report, report
 __version__ = "0.1.0"
 
 __all__ = [
+    "Boxes",
     "BudgetError",
+    "Chain",
     "Check",
     "Classification",
     "Conversion",

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from midge.api import TensorInfo
+from midge.cli.decision_options import chain_options, rate_option
 from midge.cli.output import json_option, print_json, print_table, printable
 from midge.cli.parameters import PATH, Command, model_options, optimize_option, with_options
 from midge.tools import check as tool
@@ -36,6 +37,8 @@ def check_options(command: Command) -> Command:
 @click.argument("model_path", metavar="MODEL", type=PATH)
 @check_options
 @model_options
+@chain_options
+@rate_option
 @json_option
 def check(model_path: Path, as_json: bool, **options: Any) -> None:
     """Say whether MODEL fits a chip, and what stock TFLM would do with it.

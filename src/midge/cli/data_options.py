@@ -11,7 +11,7 @@ from midge.cli.parameters import PATH, Command, with_options
 from midge.data.preprocessing import CHOICES, NAMED_RANGES, Preprocessing
 
 
-def _numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | str | None:
+def numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | str | None:
     if text is None or (option.name == "range" and text in NAMED_RANGES):
         return text
     try:
@@ -33,11 +33,11 @@ _PREPROCESSING = [
     click.option(
         "--range",
         metavar="LOW,HIGH|full|bytes",
-        callback=_numbers,
+        callback=numbers,
         help="The real values of black and white, or of full-scale sound.",
     ),
-    click.option("--mean", metavar="R,G,B", callback=_numbers, help="Taken from pixels, after the range."),
-    click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels, after the mean."),
+    click.option("--mean", metavar="R,G,B", callback=numbers, help="Taken from pixels, after the range."),
+    click.option("--std", metavar="R,G,B", callback=numbers, help="Divides pixels, after the mean."),
     click.option("--bits", metavar="N", type=int, help="How many bits 16-bit images use, such as 12."),
     click.option("--trust-scaling", is_flag=True, help="Go on though samples misfit the calibrated range."),
     click.option("--sample-rate", metavar="HZ", type=float, help="The rate that the model was trained at."),

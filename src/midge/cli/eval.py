@@ -11,58 +11,34 @@ import click
 from rich.console import Console
 
 from midge.cli.data_options import data_options
+from midge.cli.decision_options import detector_options, labels_option, score_options, take_detector
 from midge.cli.output import json_option, print_json, print_notes, print_table
 from midge.cli.parameters import PATH, Command, model_options, with_options
-from midge.tools.evaluation import Classification, Detection, Detector, Reconstruction, evaluate
+from midge.tools.evaluation import Classification, Detection, Reconstruction, evaluate
 from midge.tools.evaluation.classes import LABEL_KINDS
 from midge.tools.evaluation.evaluate import TASKS
-from midge.tools.evaluation.head import HEADS
 
 _WIDEST_MATRIX = 20  # classes
-_DETECTOR_OPTIONS = {
-    "threshold": ("SCORE", "The least score of a detection."),
-    "smooth": ("RUNS", "Average the score over this many runs."),
-    "refractory": ("SECONDS", "The least time between detections."),
-    "tolerance": ("SECONDS", "How long after its end an event may be detected."),
-}
 
 
 def evaluation_options(command: Command) -> Command:
     """Adds the keyword arguments of `evaluate` that say how to read and score the data."""
 
     @wraps(command)
-    def with_detector(detect: tuple[str, ...], **options: Any) -> Any:
-        given = {name: value for name in _DETECTOR_OPTIONS if (value := options.pop(name)) is not None}
-        if given and not detect:
-            raise click.UsageError(f"--{next(iter(given))} is for streaming models. Add --detect.")
-        return command(detect=Detector(detect, **given) if detect else None, **options)
+    def with_detector(**options: Any) -> Any:
+        detect = take_detector(options)
+        return command(detect=detect, **options)
 
     options: list[Command] = [
-        click.option("--labels", metavar="FILE", type=PATH, help="The classes' names, one a line."),
+        labels_option,
         click.option(
             "--label-kind", type=click.Choice(LABEL_KINDS), help="What labels that look like numbers are."
         ),
         click.option("--task", type=click.Choice(TASKS), help="[default: where the model and data tell]"),
-        click.option(
-            "--head", type=click.Choice(HEADS), help="What the scores are.  [default: by the last op]"
-        ),
-        click.option(
-            "--score", "output", metavar="OUTPUT", help="The output to score, if there are several."
-        ),
+        *score_options,
         data_options,
         click.option("--normal", metavar="LABEL", help="For an autoencoder.  [default: normal, or 0]"),
-        click.option(
-            "--detect", metavar="CLASS", multiple=True, help="Listen for this class in long recordings."
-        ),
-        *(
-            click.option(
-                f"--{name}",
-                metavar=metavar,
-                type=type(default := getattr(Detector, name)),
-                help=f"{text}  [default: {default}]",
-            )
-            for name, (metavar, text) in _DETECTOR_OPTIONS.items()
-        ),
+        *detector_options(),
         click.option(
             "--skip-unreadable", is_flag=True, help="List the samples that cannot be read, and go on."
         ),

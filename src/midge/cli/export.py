@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from midge.cli.decision_options import chain_options, rate_option
 from midge.cli.output import json_option, print_json, printable
 from midge.cli.parameters import PATH, model_options, optimize_option
 from midge.targets import DEVICES
@@ -31,7 +32,7 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 )
 @click.option("--cc", metavar="COMPILER", help="Verify with this compiler.  [default: the target's gcc]")
 @click.option("--cflags", metavar="FLAGS", help="Verify with your project's flags, as one string.")
-@click.option("--input", "inputs", type=PATH, multiple=True, help="Verify on this .npy or raw file.")
+@click.option("--input", "inputs", type=PATH, multiple=True, help="Verify on this file.")
 @click.option(
     "--source", "sources", type=PATH, multiple=True, help="Add a .c, .cpp, .S, .o or .a file to that build."
 )
@@ -40,6 +41,8 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 @click.option(
     "--timeout", metavar="SECONDS", type=float, help="How long the firmware may run.  [default: 300]"
 )
+@chain_options
+@rate_option
 @json_option
 def export(model_path: Path, folder: Path, as_json: bool, **options: Any) -> None:
     """Write MODEL as C99 that needs no runtime and no heap.
@@ -68,6 +71,8 @@ def _print_result(result: ExportResult, folder: Path) -> None:
     click.echo(f"Wrote {files} in {place}, for {result.target}. Its identity is {result.identity}.")
     sizes: dict[str, int | None] = {"arena": result.arena_bytes, "stack": result.stack_bytes}
     notes = {"stack": " at most"}
+    if result.chain_bytes:
+        sizes, notes["arena"] = {"chain": result.chain_bytes} | sizes, " of those"
     if found := result.verification:
         where = "on this machine" if result.target == "c99" else "under QEMU"
         runs = "1 run equals" if found.runs == 1 else f"{found.runs} runs equal"

@@ -9,11 +9,13 @@ import numpy as np
 
 from midge.api import Model, load
 from midge.cli.data_options import preprocessing_options
+from midge.cli.decision_options import box_options
 from midge.cli.output import json_option, json_values, print_json, print_notes, print_table, printable
 from midge.cli.parameters import PATH, model_options
 from midge.data import Preprocessing
 from midge.data.notes import Notes
 from midge.data.preprocessing import given_options
+from midge.tools.boxes import Boxes
 from midge.tools.run import Run, run_files
 
 
@@ -27,6 +29,7 @@ from midge.tools.run import Run, run_files
 @click.option("--kernels", is_flag=True, help="Show each op's kernel, and why tuned ones declined.")
 @model_options
 @preprocessing_options
+@box_options
 @json_option
 def run(
     model_path: Path,
@@ -36,6 +39,7 @@ def run(
     engine: str,
     kernels: bool,
     preprocessing: Preprocessing,
+    boxes: Boxes | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -46,13 +50,12 @@ def run(
     """
     if options["isa"] and engine == "reference":
         raise click.UsageError("--isa is for the native engine. Leave it out.")
-    if kernels and not paths and (labels or stream or given_options(preprocessing)):
+    if kernels and not paths and (labels or stream or boxes or given_options(preprocessing)):
         raise click.UsageError("there is no INPUT for the options to apply to.")
     model = load(model_path, engine=engine, **options)
     notes = Notes()
-    runs = (
-        [] if kernels and not paths else list(run_files(model, paths, labels, preprocessing, notes, stream))
-    )
+    is_idle = kernels and not paths
+    runs = [] if is_idle else list(run_files(model, paths, labels, preprocessing, notes, stream, boxes))
     if as_json:
         document = {
             "model": str(model_path),
@@ -89,7 +92,7 @@ def _as_json(result: Run) -> dict[str, Any]:
             }
             for output in result.outputs
         ],
-    }
+    } | ({} if result.boxes is None else {"boxes": list(map(asdict, result.boxes))})
 
 
 def _print_run(result: Run) -> None:
@@ -99,6 +102,12 @@ def _print_run(result: Run) -> None:
             for sample in result.samples
         )
     )
+    if result.boxes is not None:
+        for box in result.boxes:
+            corners = f"{box.left},{box.top} to {box.right},{box.bottom}"
+            click.echo(f"  {printable(box.label or f'class {box.index}')} {box.score:.3f} from {corners}")
+        click.echo("  no boxes\n" * (not result.boxes), nl=False)
+        return
     for output in result.outputs:
         click.echo(f"  output {output.info}")
         rows = {"raw": output.raw} | ({"dequantized": output.dequantized} if output.info.quantization else {})

@@ -38,28 +38,33 @@ class Layout(NamedTuple):
 
 def read_image(path: Path, converter: Converter) -> Array:
     """An image file as one flat input of the model."""
-    converter.accept(Kind.IMAGE)
-    return image_values(decode_image(path, converter), converter)
-
-
-def image_values(image: Image.Image, converter: Converter) -> Array:
     options, notes = converter.options, converter.notes
+    converter.accept(Kind.IMAGE)
+    image = decode_image(path, converter)
     height, width, color, are_planes = layout(converter, image.size)
     notes.step(Stage.COLOR, f"images in {color}" + ", channels first" * are_planes)
-    if image.size != (width, height):
+    if is_resized := image.size != (width, height):
         notes.step(Stage.SIZE, f"resized to {width}x{height} ({options.resize}, {options.interpolation})")
     if options.camera:
         notes.step(Stage.DECODE, f"images as a camera's frames of {options.camera}")
-        camera = PIXEL_FORMATS[options.camera]
-        pixels = camera.decode(camera.frame(image), color)
-        pixels = resized_by_taps(pixels, (height, width), options.resize or "stretch", options.interpolation)
-    else:
-        image = image.convert("L" if color == "gray" else "RGB")
-        pixels = np.atleast_3d(np.asarray(image))
-        if options.resize and image.size != (width, height):
-            pixels = resized(image, width, height, options.resize, options.interpolation)
-        pixels = pixels[..., :: -1 if color == "bgr" else 1]
+        return frame_values(PIXEL_FORMATS[options.camera].frame(image), converter)
+    image = image.convert("L" if color == "gray" else "RGB")
+    pixels = np.atleast_3d(np.asarray(image))
+    if options.resize and is_resized:
+        pixels = resized(image, width, height, options.resize, options.interpolation)
+    pixels = pixels[..., :: -1 if color == "bgr" else 1]
     return converter.pixels((pixels.transpose(2, 0, 1) if are_planes else pixels).ravel())
+
+
+def frame_values(frame: Array, converter: Converter) -> Array:
+    """The bytes of a camera's rows as one flat input, in the device's arithmetic."""
+    options = converter.options
+    assert options.camera
+    camera = PIXEL_FORMATS[options.camera]
+    wanted = layout(converter, (frame.shape[1] // camera.bytes, len(frame)))
+    pixels = camera.decode(frame, wanted.color)
+    pixels = resized_by_taps(pixels, wanted[:2], options.resize or "stretch", options.interpolation)
+    return converter.pixels((pixels.transpose(2, 0, 1) if wanted.are_planes else pixels).ravel())
 
 
 def layout(converter: Converter, size: tuple[int, int]) -> Layout:

@@ -1,7 +1,8 @@
 """Resizing as a device does it: along the rows and then down the columns, with tables of integer weights.
 
 The weights come from resizing an identity matrix, so they are those of the library that does it otherwise.
-Pillow itself works with 22 bits and rounds after each pass, so its results are matched exactly.
+Pillow itself works with 22 bits and rounds after each pass, so its results are matched exactly
+wherever it takes the passes in this order.
 """
 
 from dataclasses import dataclass
@@ -38,11 +39,15 @@ def taps(own: tuple[int, int], size: tuple[int, int], fit: str, interpolation: s
     """For the rows and for the columns. Sizes are heights and widths."""
     if max(own) > MAX_SIDE:
         raise InputError(f"a camera's frame is at most {MAX_SIDE} pixels a side, not {own[1]}x{own[0]}.")
-    spans = (tensorflow_spans if interpolation.startswith("tf-") else _pillow_spans)(own, size, fit)
-    if not all(span.count for span in spans):
+    down, across = spans(own, size, fit, interpolation)
+    return _taps(own[0], down, interpolation), _taps(own[1], across, interpolation)
+
+
+def spans(own: tuple[int, int], size: tuple[int, int], fit: str, interpolation: str) -> list[Span]:
+    found = (tensorflow_spans if interpolation.startswith("tf-") else _pillow_spans)(own, size, fit)
+    if not all(span.count for span in found):
         raise InputError(f"at {own[1]}x{own[0]} it is too thin to resize so.")
-    down, across = (_taps(length, span, interpolation) for length, span in zip(own, spans, strict=True))
-    return down, across
+    return found
 
 
 def resized_by_taps(pixels: Array, size: tuple[int, int], fit: str, interpolation: str) -> Array:
@@ -60,7 +65,9 @@ def _pillow_spans(own: tuple[int, int], size: tuple[int, int], fit: str) -> list
     if fit == "crop" and excess:
         kept = (height, columns / rows * height) if excess > 0 else (width / (columns / rows), width)
     if fit == "pad" and excess:
-        filled = (round(height / width * columns), columns) if excess > 0 else (rows, round(width / height * rows))
+        filled = (
+            (round(height / width * columns), columns) if excess > 0 else (rows, round(width / height * rows))
+        )
     return [
         Span((whole - part) / 2, part, round((room - count) / 2), count)
         for whole, part, room, count in zip(own, kept, size, filled, strict=True)
@@ -73,10 +80,15 @@ def _taps(length: int, span: Span, interpolation: str) -> Taps:
         part = unit[:, int(span.start) : int(span.start + span.length), None]
         matrix = np.rint(sampled(part, length, span.count, interpolation == "tf-nearest")[..., 0])
     else:
-        box, resampling = (span.start, 0, span.start + span.length, length), Image.Resampling[interpolation.upper()]
+        box, resampling = (
+            (span.start, 0, span.start + span.length, length),
+            Image.Resampling[interpolation.upper()],
+        )
         matrix = np.asarray(Image.fromarray(unit).resize((span.count, length), resampling, box))
     is_used = matrix.T != 0
     firsts = np.minimum.accumulate(is_used.argmax(axis=1)[::-1])[::-1]
     width = int((length - is_used[:, ::-1].argmax(axis=1) - firsts).max())
     firsts = np.minimum(firsts, length - width)
-    return Taps(span, firsts, np.take_along_axis(matrix.T, firsts[:, None] + np.arange(width), 1).astype(np.int32))
+    return Taps(
+        span, firsts, np.take_along_axis(matrix.T, firsts[:, None] + np.arange(width), 1).astype(np.int32)
+    )

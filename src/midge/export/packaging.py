@@ -54,16 +54,19 @@ def packaged_files(export: Export, package: str | None) -> dict[str, str]:
     if package == "arduino" and not export.name[0].isalpha():
         raise InputError(f"an Arduino library cannot be named {export.name!r}. Start the name with a letter.")
     layout = _LAYOUTS[package] if package else _Layout()
+    # The model's, and those of a chain and its stages. Weights have no header of their own.
+    kernel_files = [file for file in export.files if file.endswith(".c") and f"{file[:-1]}h" in export.files]
     values = {
         "name": export.name,
         "NAME": export.name.upper(),
         "sources": [file for file in export.files if not file.endswith(".h")],
+        "kernel_files": kernel_files,
         "has_cpp": any(file.endswith(".cpp") for file in export.files),
         "target": export.compiled.target,
         "main": export.compiled.program.main,
     }
     code = export.files | {f"{export.name}_cycles.h": render("cycles.h", **values)}
-    code[f"{export.name}.c"] = layout.preamble + code[f"{export.name}.c"]
+    code |= {file: layout.preamble + code[file] for file in kernel_files}
     files = {layout.prefix + file: text for file, text in code.items()}
     if package == "esp-idf" and f'#include "{esp_nn.HEADER}"' in code[f"{export.name}.c"]:
         files["idf_component.yml"] = render("packages/esp-idf.yml")

@@ -75,11 +75,15 @@ def _filter_bank(features: Features) -> list[Array]:
     """Each bin lies between two peaks, and is shared out between their bands. TFLM does this in float32."""
 
     def to_mels(hertz: Array) -> Array:
-        return np.asarray(1127 * np.log1p(hertz.astype(np.float32) / np.float32(700), dtype=float), np.float32)
+        return np.asarray(
+            1127 * np.log1p(hertz.astype(np.float32) / np.float32(700), dtype=float), np.float32
+        )
 
     step = features.rate / features.fft
     low, high = to_mels(np.array([features.low, features.high]))
-    peaks = low + (high - low) / np.float32(features.mels + 1) * np.arange(features.mels + 2, dtype=np.float32)
+    peaks = low + (high - low) / np.float32(features.mels + 1) * np.arange(
+        features.mels + 2, dtype=np.float32
+    )
     first = round(1 + features.low / step)
     mels = to_mels(np.arange(first, features.fft // 2 + 1) * step)
     mels = mels[mels <= peaks[-1]]

@@ -31,7 +31,9 @@ def mel_weights(features: Features) -> Array:
     corners = _to_hertz(edges, features.scale)
     places, ends = (hertz, corners) if features.follows_librosa else (_to_mels(hertz, features.scale), edges)
     left, peak, right = ends[:-2, None], ends[1:-1, None], ends[2:, None]
-    weights: Array = np.maximum(np.minimum((places - left) / (peak - left), (right - places) / (right - peak)), 0)
+    weights: Array = np.maximum(
+        np.minimum((places - left) / (peak - left), (right - places) / (right - peak)), 0
+    )
     if features.library == "tensorflow-audio":
         weights[:, : int(1.5 + features.low / step)] = 0
     if not weights.any():

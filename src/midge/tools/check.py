@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Unpack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 from midge.api import Finding, TensorInfo
 from midge.api.recipe import LoadKeywords, LoadOptions, ModelSource, Recipe
@@ -19,10 +19,12 @@ from midge.steps import Storage
 from midge.targets import device_target
 from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
+from midge.tools.chain import Chain, ChainCost
 from midge.tools.resolver import resolver_lines
 
 if TYPE_CHECKING:
     from midge.export.generate import Export
+    from midge.tools.fit import Footprint
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Check:
     bands: Bands | None  # None unless layers run in bands of rows
     measured_stack_bytes: int | None
     flash_error_bytes: int  # either way. It is 0 for a linked image
+    chain: ChainCost | None = None  # with one, the figures of RAM and flash are the whole chain's
 
 
 def check(
@@ -83,21 +86,40 @@ def check(
     ram: int | str | None = None,
     flash: int | str | None = None,
     measure: bool = True,
+    chain: Chain | None = None,
     **loading: Unpack[LoadKeywords],
 ) -> Check:
     """What the model takes when exported for `target`, and what stock TFLM would do with it.
 
     `ram` and `flash` are budgets, in bytes or as text such as "64K". Layers run in bands where `ram` needs
     that, as in an export. Flash is measured if the target's cross compiler is installed and `measure` is
-    true, and estimated if not.
+    true, and estimated if not. With `chain`, the figures are of the whole job, and include its time.
     """
     from midge.export.generate import generate  # brings in Jinja, which `import midge` does without
 
     require_core(target)
     budgets = [None if size is None else byte_count(size) for size in (ram, flash)]
     recipe = Recipe.of(model, LoadOptions(**loading))
+    if chain is not None:
+        return _check_chain(recipe, chain, *budgets, measure=measure, target=target, optimize=optimize)
     export = generate(recipe.program(), target=target, optimize=optimize, ram=budgets[0])
     return check_export(recipe, export, *budgets, measure=measure)
+
+
+def _check_chain(
+    recipe: Recipe, chain: Chain, ram: int | None, flash: int | None, *, measure: bool, **options: Any
+) -> Check:
+    from midge.export.generate import generate
+    from midge.tools.chain.cost import measure_chain
+    from midge.tools.chain.plan import plan_chain
+    from midge.tools.chain.source import ChainSource
+
+    program = recipe.program()
+    source = ChainSource(plan_chain(chain, recipe, program), "model", **options)
+    export = source.around(generate(program, ram=source.room_for_model(ram), **options))
+    sizes, cost = measure_chain(export, measure)
+    result = check_export(recipe, export, ram, flash, measure=measure, sizes=sizes)
+    return replace(result, arena_bytes=export.chain_bytes, chain=cost)
 
 
 def require_core(target: str) -> None:
@@ -106,12 +128,18 @@ def require_core(target: str) -> None:
 
 
 def check_export(
-    recipe: Recipe, export: Export, ram: int | None, flash: int | None, *, measure: bool
+    recipe: Recipe,
+    export: Export,
+    ram: int | None,
+    flash: int | None,
+    *,
+    measure: bool,
+    sizes: Footprint | None = None,
 ) -> Check:
     from midge.tools.fit import footprint
 
     program, layout = export.compiled.program, export.compiled.layout
-    sizes, counts = footprint(export, measure), _count_ops(program.main.ops)
+    sizes, counts = sizes or footprint(export, measure), _count_ops(program.main.ops)
     bands = bands_of(export.compiled)
     fits_ram = ram is None or export.ram_bytes <= ram
     fits_flash = flash is None or sizes.flash_bytes + sizes.flash_error_bytes <= flash

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from midge.api import Finding, TensorInfo
+from midge.tools.chain import ChainCost
 from midge.tools.check import Check
 
 PORT_COLUMNS = ["", "name", "type", "scale", "zero point"]
@@ -41,7 +42,7 @@ def memory_rows(result: Check) -> list[tuple[str, str, str]]:
     )
     return [
         ("RAM", f"{result.ram_bytes:,}", used(result.ram_bytes, result.ram_budget)),
-        ("  arena", f"{result.arena_bytes:,}", f"exact{state}"),
+        ("  chain" if result.chain else "  arena", f"{result.arena_bytes:,}", f"exact{state}"),
         ("  stack", f"{result.stack_bytes:,}", stack),
         ("flash", f"{about}{result.flash_bytes:,}", used(result.flash_bytes, result.flash_budget)),
         ("  code", f"{about}{result.code_bytes:,}", method),
@@ -57,6 +58,8 @@ def memory_notes(result: Check) -> Iterator[str]:
         )
     if result.bands:
         yield str(result.bands)
+    if result.chain:
+        yield from _chain_notes(result.chain)
     if result.flash_method == "estimated":
         from midge.export.emulation import BOARDS
         from midge.tools.fit import has_compiler
@@ -64,6 +67,20 @@ def memory_notes(result: Check) -> Iterator[str]:
         missing = f" Measuring takes {BOARDS[result.target].compiler.program}, which is not on the PATH."
         error = f"Figures with ~ are estimates, within {result.flash_error_bytes:,} bytes of a linked image."
         yield error + missing * (not has_compiler(result.target))
+
+
+def _chain_notes(cost: ChainCost) -> Iterator[str]:
+    if cost.instructions is None:
+        yield "The chain's time was not counted. That takes a build, and a run under QEMU."
+        return
+    cycles = f", and {cost.estimated_cycles:,} cycles" if cost.estimated_cycles else ""
+    yield f"A run takes {cost.instructions:,} instructions, {cost.sensor_instructions:,} to make its input{cycles}."
+    if cost.instructions_a_second:
+        cycles = f" and {cost.cycles_a_second / 1e6:,.1f} million cycles" if cost.cycles_a_second else ""
+        instructions = f"{cost.instructions_a_second / 1e6:,.1f} million instructions"
+        yield f"At {cost.runs_a_second:g} runs a second, each second takes {instructions}{cycles}."
+    if cost.cycle_model:
+        yield f"Cycles are from a model, not from a chip: {cost.cycle_model}."
 
 
 def finding(found: Finding) -> str:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from midge.api.model import ModelSource, load_program
-from midge.api.recipe import LoadKeywords
+from midge.api.model import ModelSource
+from midge.api.recipe import LoadKeywords, LoadOptions, Recipe
 from midge.errors import InputError, MidgeError, RunError
 from midge.tools.bands import Bands, bands_of
 from midge.tools.byte_counts import byte_count
+from midge.tools.chain import Chain
 from midge.tools.trial_inputs import PathLike, as_paths
 from midge.tools.verify import Verification, verify_export
 
@@ -32,6 +33,7 @@ class ExportResult:
     verification: Verification | None
     stack_bytes: int  # the header's bound for optimised builds
     identity: str
+    chain_bytes: int | None = None  # the struct that holds all of a chain's memory, the arena included
 
 
 class VerifyError(RunError):
@@ -68,6 +70,7 @@ def export_c(
     timeout: float | None = None,
     cc: str | None = None,
     cflags: str | None = None,
+    chain: Chain | None = None,
     **loading: Unpack[LoadKeywords],
 ) -> ExportResult:
     """Write a model as C99 into `folder`. If anything fails, the folder stays as it was.
@@ -75,34 +78,46 @@ def export_c(
     With `verify`, the export is first built for the target and run under QEMU, on the files in `inputs` or
     on random values, and VerifyError is raised unless it gives the desktop's results. `sources`,
     `include_dirs` and `defines` add the user's own code to those builds, and `cc` and `cflags` make them the
-    user's own. docs/export.md has the rest.
+    user's own. `chain` adds the job around the model. docs/export.md and docs/chain.md have the rest.
     """
     # These bring in Jinja and pyelftools, which `import midge` does without.
     from midge.export.emulation import Extras, builds_to_verify
     from midge.export.folder import Destination
     from midge.export.generate import generate
     from midge.export.packaging import SUBFOLDERS, packaged_files
+    from midge.tools.chain.plan import plan_chain
+    from midge.tools.chain.source import ChainExport, ChainSource
+    from midge.tools.chain.verify import verify_chain
 
-    if not verify and (inputs or sources or include_dirs or defines or (timeout, cc, cflags) != (None,) * 3):
+    idle_inputs = inputs and not (chain and self_test)  # a chain's self-test holds the first
+    if not verify and (
+        idle_inputs or sources or include_dirs or defines or (timeout, cc, cflags) != (None,) * 3
+    ):
         raise InputError(
             "inputs, sources, include folders, defines, a timeout, a compiler and its flags are for "
             "verifying. Add --verify."
         )
     extras, builds = Extras(as_paths(sources), as_paths(include_dirs), defines), builds_to_verify(cc, cflags)
-    program = load_program(model, **loading)
+    recipe = Recipe.of(model, LoadOptions(**loading))
+    program = recipe.program()
     budget = None if ram is None else byte_count(ram)
+    shared = {"target": target, "optimize": optimize, "weights_section": weights_section}
+    source = chain and ChainSource(
+        plan_chain(chain, recipe, program), name, **shared, code_section=code_section
+    )
     export = generate(
         program,
         target=target,
         name=name,
         optimize=optimize,
-        ram=budget,
+        ram=source.room_for_model(budget) if source else budget,
         keep_input=keep_input,
         self_test=self_test,
         weights_section=weights_section,
         code_section=code_section,
         vendor=_vendor_kernels(vendor),
     )
+    export = source.around(export, self_test, inputs) if source else export
     if budget is not None and export.ram_bytes > budget:
         raise BudgetError(
             f"{export.compiled.program.graph.source}: the least RAM that midge found is "
@@ -112,7 +127,10 @@ def export_c(
     files, destination = packaged_files(export, package), Destination(Path(folder), name, SUBFOLDERS)
     destination.check(files)
 
-    verification = verify_export(export, program, inputs, builds, extras, timeout) if verify else None
+    if verify and isinstance(export, ChainExport):
+        verification: Verification | None = verify_chain(export, inputs, builds, extras, timeout)
+    else:
+        verification = verify_export(export, program, inputs, builds, extras, timeout) if verify else None
     compiled, layout = export.compiled, export.compiled.layout
     result = ExportResult(
         name,
@@ -125,6 +143,7 @@ def export_c(
         verification,
         export.stack.optimized,
         export.identity,
+        chain_bytes=export.chain_bytes if isinstance(export, ChainExport) else None,
     )
     if verification and verification.failure:
         raise VerifyError(

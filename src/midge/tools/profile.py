@@ -17,7 +17,7 @@ from midge.targets import device_target, host_target
 from midge.tools.byte_counts import byte_count
 from midge.tools.trial_inputs import PathLike, advising_on_random_inputs, trial_inputs
 
-_MOST_LOGGED = 200_000_000  # instructions. A model of cycles reads a log of the whole run.
+MOST_LOGGED = 200_000_000  # instructions. A model of cycles reads a log of the whole run.
 _MOST_WAIT_STATES = 100
 
 
@@ -154,7 +154,7 @@ def _emulate(
     export = generate(program, target=target, optimize=optimize, ram=None if ram is None else byte_count(ram))
     with Emulator.of(export) as emulator:
         counts = emulator.count_instructions(values)
-        label = cycle_model(export.compiled.target.name, wait_states) if sum(counts) <= _MOST_LOGGED else None
+        label = cycle_model(export.compiled.target.name, wait_states) if sum(counts) <= MOST_LOGGED else None
         cycles = emulator.estimate_cycles(values) if label else None
         if cycles and wait_states:
             misses = emulator.count_flash_misses(values)

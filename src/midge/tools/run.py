@@ -16,6 +16,7 @@ from midge.data.preprocessing import has_front_end
 from midge.data.reader import SampleReader, naming
 from midge.dtypes import Array
 from midge.errors import InputError, ModelError
+from midge.tools.boxes import Box, Boxes
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Output:
 class Run:
     samples: list[Sample]
     outputs: list[Output]
+    boxes: list[Box] | None = None
 
 
 def sample_sets(
@@ -88,6 +90,7 @@ def run_files(
     preprocessing: Preprocessing,
     notes: Notes,
     stream: bool = False,
+    boxes: Boxes | None = None,
 ) -> Iterator[Run]:
     """A model's state lasts through a file's windows, and on to the next file only if they are one stream."""
     if stream and not model.state:
@@ -96,13 +99,19 @@ def run_files(
         raise InputError("a front end starts anew with each file, so --stream cannot apply. Join the files.")
     if preprocessing.encoding and labels_path is None:
         raise InputError("--encoding is for the file of --labels. Leave it out.")
-    labels = _labels(model, labels_path, preprocessing.encoding, notes)
+    labels, finder = _labels(model, None if boxes else labels_path, preprocessing.encoding, notes), None
+    if boxes:
+        from midge.tools.boxes.finding import BoxFinder  # brings in Pillow
+
+        names = read_class_names(labels_path, preprocessing.encoding) if labels_path else max(labels, key=len)
+        finder, labels = BoxFinder(model, boxes, preprocessing, names), [()] * len(labels)
     for samples in sample_sets(model.inputs, paths, preprocessing, notes):
         if samples and samples[0].is_first and not stream:
             model.reset()
         results = model.run(*(sample.values for sample in samples))
         arrays = results if isinstance(results, tuple) else (results,)
-        yield Run(samples, list(map(Output, model.outputs, arrays, labels)))
+        found = finder.find(samples[0].path, arrays) if finder else None
+        yield Run(samples, list(map(Output, model.outputs, arrays, labels)), found)
     notes.require_fit(preprocessing)
 
 

@@ -55,18 +55,18 @@ def verify_export(
     runs = trial_inputs(program, files, _RANDOM_RUNS)
     engine = ReferenceEngine(program)
     with advising_on_random_inputs(files):
-        expected = [_invoke(engine, program, inputs) for inputs in runs]
+        expected = [invoke(engine, program, inputs) for inputs in runs]
     results = []
     for build in builds:
         with Emulator.of(export, extras, timeout, build=build) as emulator:
             results.append(result := _verify_build(emulator, program, runs, expected))
         names = tuple(map(str, builds[: len(results)]))
-        if failure := result.failure or _stack_failure(export, build, result.stack_bytes):
+        if failure := result.failure or stack_failure(export, build, result.stack_bytes):
             return replace(result, failure=f"built with {build}: {failure}", builds=names)
     return replace(results[0], builds=names)
 
 
-def _stack_failure(export: Export, build: Build, stack_bytes: int | None) -> str | None:
+def stack_failure(export: Export, build: Build, stack_bytes: int | None) -> str | None:
     """The header's bounds leave out the user's code, and whatever the user's flags may add."""
     bound = export.stack.any_level if "-O0" in build.flags else export.stack.optimized
     if stack_bytes is None or stack_bytes <= bound or not build.is_strict or export.calls_users_code:
@@ -91,11 +91,9 @@ def _verify_build(
         result = replace(result, self_test=not layer, failure=layer and f"the self-test failed at {layer}.")
     for number, pair in enumerate(zip(outcome.outputs, expected, strict=True)):
         for output, (actual, wanted) in enumerate(zip(*pair, strict=True)):
-            if difference := _difference(actual, wanted):
+            if found := difference(actual, wanted):
                 name = program.graph.public_name(program.main.outputs[output])
-                failure = (
-                    f"in run {number}, output {output} ({name!r}) differs from the desktop's: {difference}."
-                )
+                failure = f"in run {number}, output {output} ({name!r}) differs from the desktop's: {found}."
                 origin = _first_wrong_layer(emulator, runs[: number + 1])
                 failure += f" The first layer that differs is {origin}." if origin else ""
                 return replace(
@@ -104,7 +102,7 @@ def _verify_build(
     return result
 
 
-def _invoke(engine: ReferenceEngine, program: Program, inputs: Sequence[Array]) -> list[Array]:
+def invoke(engine: ReferenceEngine, program: Program, inputs: Sequence[Array]) -> list[Array]:
     for view, values in zip(program.inputs, inputs, strict=True):
         engine.array(view)[...] = values.view(view.dtype.numpy)
     engine.invoke()
@@ -112,7 +110,7 @@ def _invoke(engine: ReferenceEngine, program: Program, inputs: Sequence[Array]) 
     return [engine.array(program.tensors[tensor]).copy().view(tensor.dtype.numpy) for tensor in tensors]
 
 
-def _difference(actual: Array, wanted: Array) -> str | None:
+def difference(actual: Array, wanted: Array) -> str | None:
     """Floats must be equal too, since both sides round in the same order. NaN equals NaN."""
     differs = (actual != wanted) & ((actual == actual) | (wanted == wanted))
     if not differs.any():
@@ -140,6 +138,6 @@ def _first_wrong_layer(emulator: Emulator, runs: Sequence[Sequence[Array]]) -> O
         for (layer_run, wanted), span, memory in zip(replay(compiled, workspace), spans, trace, strict=True):
             for view, place in layer_run.results.items() if number == len(runs) else ():
                 actual = np.frombuffer(memory, view.dtype.numpy, view.size, place.start - span.start)
-                if _difference(actual, wanted[view].ravel()):
+                if difference(actual, wanted[view].ravel()):
                     return layer_run.origin
     return None

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,7 @@ _LONGEST_TIMEOUT = 86_400
 # At this shift every board's clock ticks more than twice an instruction, so counts are exact.
 _FINE_SHIFT = 8
 _CLOCK_PERIOD = 2**32
-_CALIBRATION_TURNS = 2_000_000  # of two instructions each
+CALIBRATION_TURNS = 2_000_000  # of two instructions each
 
 _FAULTS = {
     "before_arena": "wrote before the start of its arena",
@@ -82,7 +82,7 @@ class Emulator:
         timeout: float | None = None,
         builds_only: bool = False,
         build: Build = RELEASE_BUILD,
-    ) -> Iterator[Emulator]:
+    ) -> Iterator[Self]:
         """An emulator in a temporary folder. With `builds_only`, QEMU need not be installed."""
         if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
             raise InputError(
@@ -118,7 +118,7 @@ class Emulator:
         # The clock has 32 bits. A second run, with a slower clock, tells how often it wrapped.
         coarse = self._start([inputs], 0)
         short, long = _numbers(fine, "calibration")
-        rate = Fraction(long - short, 2 * _CALIBRATION_TURNS).limit_denominator(1000)
+        rate = Fraction(long - short, 2 * CALIBRATION_TURNS).limit_denominator(1000)
         (overhead,) = _numbers(fine, "overhead")
         counts = []
         for ticks, rough, turns in zip(
@@ -184,7 +184,7 @@ class Emulator:
             "spans": spans,
             "measures_stack": mode == "plain" and not self.is_native,
             "runs_self_test": mode == "plain" and self.has_self_test,
-            "calibration_turns": _CALIBRATION_TURNS,
+            "calibration_turns": CALIBRATION_TURNS,
         }
         (self._folder / "hooks.h").write_text(render("emulation/hooks.h", **values))
         with tempfile.NamedTemporaryFile("w", suffix=".c", dir=self._folder, delete=False) as main:

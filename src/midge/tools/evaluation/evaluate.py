@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from midge.api import Model, load
+from midge.api import Model, TensorInfo, load
 from midge.api.model import ModelSource
 from midge.data import Dataset, DataSource, Preprocessing, open_data
 from midge.data.dataset import is_table
@@ -60,7 +60,7 @@ def evaluate(
         raise InputError(f"worst must be a count of samples, not {worst!r}.")
     loaded = model if isinstance(model, Model) else load(model, **load_options)
     threads = thread_count(threads, loaded)
-    position = _output_position(loaded, output)
+    position = output_position(loaded.outputs, output, loaded._source)
     dataset = open_data(data, loaded.inputs, preprocessing, truth=truth, keys=keys, wants_times=bool(detect))
     options = preprocessing or Preprocessing()
     if options.encoding and not (is_table(data) or _is_text(truth) or _is_text(labels)):
@@ -118,14 +118,14 @@ def evaluate(
         return score(results, dataset, write, summary)
 
 
-def _output_position(model: Model, output: str | int | None) -> int:
-    for position, info in enumerate(model.outputs):
+def output_position(outputs: Sequence[TensorInfo], output: str | int | None, source: str) -> int:
+    for position, info in enumerate(outputs):
         if output in (info.name, info.tensor_name, position, str(position)):
             return position
-    if output is None and len(model.outputs) == 1:
+    if output is None and len(outputs) == 1:
         return 0
-    outputs = ", ".join(map(str, model.outputs)) or "none"
-    raise InputError(f"{model._source}: its outputs are {outputs}. Give one's name or number with --score.")
+    listed = ", ".join(map(str, outputs)) or "none"
+    raise InputError(f"{source}: its outputs are {listed}. Give one's name or number with --score.")
 
 
 def _is_text(source: object) -> bool:

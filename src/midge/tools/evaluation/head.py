@@ -21,7 +21,7 @@ class Head:
     def __init__(self, output: TensorInfo, kind: str | None) -> None:
         if kind not in (None, *HEADS):
             raise InputError(f"the head must be probabilities or logits, not {kind!r}.")
-        self._output, self._kind = output, kind
+        self.output, self._kind = output, kind
         self.is_lone = math.prod(output.shape) == 1
         may_be_negative = output.quantization is None or span(output)[0] < 0
         self.seems_logits = kind is None and output._last_op in _LINEAR_OPS and may_be_negative
@@ -32,21 +32,33 @@ class Head:
         if not self.is_lone:
             return _softmax(output) if self._kind == "logits" else output
         self._low, self._high = min(self._low, output.min()), max(self._high, output.max())
-        if self._kind == "logits" or self.seems_logits:
+        if self.are_logits:
             return _softmax(np.hstack([np.zeros_like(output), output]))
         if self._kind is None and (self._low < 0 or self._high > 1):
             raise InputError(
-                f"the lone score {self._output} is no probability: it is not within 0 to 1. "
+                f"the lone score {self.output} is no probability: it is not within 0 to 1. "
                 "Give --head logits if the classes part at 0, or --head probabilities if at 0.5."
             )
         return np.hstack([1 - output, output])
+
+    @property
+    def are_logits(self) -> bool:
+        return self._kind == "logits" or (self.is_lone and self.seems_logits)
+
+    def require_threshold(self) -> None:
+        """Refuse scores for which a threshold could mean two things."""
+        if self.seems_logits and not self.is_lone:
+            raise InputError(
+                "the model ends without a softmax, so the threshold could be for either. Give --head logits "
+                "to hold it against their softmax, or --head probabilities for the scores as they are."
+            )
 
     def require_settled(self) -> None:
         """Once all is scored: refuse a lone score whose values leave in doubt where the classes part."""
         least, most = _NEAR_0_AND_1
         if self.is_lone and self.seems_logits and least <= self._low and self._high <= most:
             raise InputError(
-                f"the lone score {self._output} has no sigmoid, yet it stays within {self._low:.3g} to "
+                f"the lone score {self.output} has no sigmoid, yet it stays within {self._low:.3g} to "
                 f"{self._high:.3g}. Give --head logits if the classes part at 0, or --head probabilities."
             )
 

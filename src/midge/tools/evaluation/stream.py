@@ -11,16 +11,18 @@ import numpy as np
 from midge.data import Dataset
 from midge.data.notes import some_of
 from midge.data.tables import Event
-from midge.dtypes import Array
+from midge.dtypes import INT32, Array
 from midge.errors import InputError
 from midge.tools.evaluation.classes import Classes
 from midge.tools.evaluation.head import Head
+from midge.tools.evaluation.points import ONE, points_of
 from midge.tools.evaluation.predictions import WriteRows
 from midge.tools.evaluation.results import Detection, Miss, Trigger, ratio
 from midge.tools.evaluation.running import Ran, sample_spans
 
 _MOST_SMOOTHING = 10_000
 _ROUNDING_SECONDS = 1e-9
+_FARTHEST = 2**16  # a threshold that is past every score in points
 
 
 @dataclass(frozen=True)
@@ -43,22 +45,31 @@ class Detector:
             if not (isinstance(value, int | float) and math.isfinite(value) and value >= least):
                 raise InputError(f"the {name} must be a number{' from 0 up' * (least == 0)}, not {value!r}.")
 
+    @property
+    def _least_points(self) -> int:
+        """The sum of the last `smooth` scores at which a keyword is detected."""
+        return round(min(max(self.threshold, -_FARTHEST), _FARTHEST) * ONE) * self.smooth
 
-class _Listener:
-    """Follows one keyword's score through one recording."""
+    def _hold_off(self, runs_a_second: float) -> int:
+        """The runs from one detection to the soonest next."""
+        return max(math.ceil(min((self.refractory - _ROUNDING_SECONDS) * runs_a_second, INT32.max)), 1)
+
+
+class Listener:
+    """Follows one keyword's score through one recording. It decides by points, as an export does."""
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._recent, self._deaf_until = np.zeros(detector.smooth - 1), 0.0
+        self._recent, self._deaf_until = np.zeros((2, detector.smooth - 1)), 0.0
         self.fired: list[tuple[float, float]] = []  # seconds and score
 
-    def hear(self, seconds: Array, scores: Array) -> None:
+    def hear(self, seconds: Array, scores: Array, points: Array) -> None:
         detector = self._detector
-        series = np.concatenate([self._recent, scores])
-        self._recent = series[len(scores) :]
-        smoothed = np.convolve(series, np.ones(detector.smooth), "valid") / detector.smooth
-        above = smoothed >= detector.threshold
-        seconds, smoothed = seconds[above], smoothed[above]
+        series = np.hstack([self._recent, [scores, points]])
+        self._recent = series[:, len(scores) :]
+        sums, totals = (np.convolve(each, np.ones(detector.smooth), "valid") for each in series)
+        above = totals >= detector._least_points
+        seconds, smoothed = seconds[above], sums[above] / detector.smooth
         at = -1
         while (at := max(at + 1, int(np.searchsorted(seconds, self._deaf_until)))) < len(seconds):
             self.fired.append((float(seconds[at]), float(smoothed[at])))
@@ -75,15 +86,11 @@ def listen(
     detector: Detector,
     rate: float,
 ) -> Detection:
-    if head.seems_logits and not head.is_lone:
-        raise InputError(
-            "the model ends without a softmax, so the threshold could be for either. Give --head logits "
-            "to hold it against their softmax, or --head probabilities for the scores as they are."
-        )
+    head.require_threshold()
     classes.settle(data)
-    keywords = _keyword_classes(detector, classes)
+    keywords, in_points = keyword_classes(detector, classes), points_of(head)
     pieces = (
-        (int(batch.samples[span.start]), batch.ends[span] / rate, head.scores(output[span]))
+        (int(batch.samples[span.start]), batch.ends[span] / rate, output[span])
         for batch, output in runs
         for span in sample_spans(batch.samples)
     )
@@ -91,10 +98,11 @@ def listen(
     misses: list[Miss] = []
     hours = 0.0
     for sample, its_pieces in groupby(pieces, key=lambda piece: piece[0]):
-        listeners = {keyword: _Listener(detector) for keyword in keywords}
-        for _, seconds, scores in its_pieces:
+        listeners = {keyword: Listener(detector) for keyword in keywords}
+        for _, seconds, output in its_pieces:
+            scores, points = head.scores(output), in_points(output)
             for keyword, listener in listeners.items():
-                listener.hear(seconds, scores[:, keyword])
+                listener.hear(seconds, scores[:, keyword], points[:, keyword])
         length = float(seconds[-1])
         hours += length / 3600
         events, found = _events(data, sample, length), list[Trigger]()
@@ -128,7 +136,7 @@ def listen(
     )
 
 
-def _keyword_classes(detector: Detector, classes: Classes) -> list[int]:
+def keyword_classes(detector: Detector, classes: Classes) -> list[int]:
     found = []
     for keyword in detector.keywords:
         if (index := classes.find(str(keyword))) is None:
