@@ -2,6 +2,7 @@
 
 import subprocess
 
+import midge
 from midge.export.emulation import BOARDS, RELEASE_BUILD, Extras
 from midge.export.emulation.toolchain import HARNESS, Toolchain
 from tests.support import needs
@@ -35,3 +36,11 @@ def run_firmware(target, folder, main, defines=(), shift=None, build=RELEASE_BUI
     result = toolchain.run(120, shift)
     assert result.returncode == 0, result.stderr
     return (folder / "out").read_bytes()
+
+
+def verified_chain(model, folder, target, chain, inputs=(), cc=None, cflags="-O2 -Wall -Wextra -Werror"):
+    """The verification of an export whose chain, and its self-test, must give what the desktop does."""
+    options = {"chain": chain, "inputs": inputs, "self_test": True, "cc": cc, "cflags": cflags}
+    found = midge.export_c(model, folder, target=need_tools(target), verify=True, **options).verification
+    assert found.self_test
+    return found

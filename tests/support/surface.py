@@ -127,13 +127,28 @@ def _command(name, command):
 
 
 def _c_names():
-    with tempfile.TemporaryDirectory() as folder:
-        result = midge.export_c(SHAPES, folder, name="name", self_test=True)
-        header = Path(folder, "name.h").read_text("utf-8")
+    """Of a model, and then of chains that between them have every part."""
+    b = midge.GraphBuilder()
+    grid = b.build(b.op("RELU", [b.input((1, 2, 2, 3))]))
+    camera = midge.Preprocessing(camera="gray", range=(0, 1))
+    chains = [
+        (SHAPES, midge.Chain(preprocessing=midge.Preprocessing(features="mlperf-kws,mfcc=24"))),
+        (grid, midge.Chain(preprocessing=camera, boxes=midge.Boxes("fomo"))),
+    ]
+    return [*_names_in("name.h", [(SHAPES, None)]), *_names_in("name_chain.h", chains)]
+
+
+def _names_in(file, exports):
+    header = ""
+    for model, chain in exports:
+        with tempfile.TemporaryDirectory() as folder:
+            midge.export_c(model, folder, name="name", self_test=True, chain=chain)
+            header += Path(folder, file).read_text("utf-8")
     functions = re.findall(r"^(?:static inline )?(\w.*\bname_\w+\(.*\));?$", header, re.MULTILINE)
-    functions = [each for each in functions if f"name_{result.identity}" not in each]
-    types = re.findall(r"^typedef \w+ (\w+);", header, re.MULTILINE)
-    return [*functions, " ".join(types), " ".join(re.findall(r"^#define (NAME_\w+) ", header, re.MULTILINE))]
+    functions = [each for each in functions if not re.search(r"name_[0-9a-f]{8}\(", each)]
+    types = re.findall(r"^(?:typedef \w+|}) (\w+);", header, re.MULTILINE)
+    macros = re.findall(r"^#define (NAME_\w+) ", header, re.MULTILINE)
+    return [*dict.fromkeys(functions), *(" ".join(dict.fromkeys(names)) for names in (types, macros))]
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from midge.cli.decision_options import chain_options
 from midge.cli.output import json_option, print_json, print_table
 from midge.cli.parameters import PATH, model_options, optimize_option
 from midge.tools import profile as tool
@@ -21,6 +22,7 @@ from midge.tools import profile as tool
 @click.option("--isa", help="Force an instruction set, such as avx2 or generic.")
 @click.option("--input", "inputs", type=PATH, multiple=True, help="A .npy or raw file for each input.")
 @model_options
+@chain_options
 @json_option
 def profile(model_path: Path, as_json: bool, **options: Any) -> None:
     """Show what each layer of MODEL costs."""
@@ -33,6 +35,11 @@ def profile(model_path: Path, as_json: bool, **options: Any) -> None:
         return
     _print_layers(result)
     click.echo(f"\nThe arena takes {result.arena_bytes:,} bytes.")
+    for stage in result.stages:
+        times = "once" if stage.calls == 1 else f"{stage.calls:,} times"
+        click.echo(f"\nThe chain's {stage.name}, called {times} a run:")
+        _print_layers(stage.profile)
+    click.echo(nl=bool(result.stages))
     if result.instructions is None:
         click.echo(f"Times are of the native engine on this CPU, with {result.target}.")
     else:
@@ -44,7 +51,8 @@ def profile(model_path: Path, as_json: bool, **options: Any) -> None:
             f"For modelled cycles, install llvm-mca {OLDEST_VERSION} or later, as in Debian's llvm-22."
         )
     if result.mips is not None:
-        click.echo(f"MIPS is millions of instructions a second, at {options['rate']:g} inferences a second.")
+        rate = result.mips * 1e6 / (result.instructions or 1) if options["rate"] is None else options["rate"]
+        click.echo(f"MIPS is millions of instructions a second, at {rate:g} inferences a second.")
 
 
 def _print_layers(result: tool.Profile) -> None:

@@ -160,7 +160,7 @@ class SampleReader:
     def _array_blocks(self, array: AnyArray, is_raw: bool = False) -> Iterator[Array]:
         """A long array steps along its first axis."""
         if self._options.features is not None:
-            raise InputError(f"the input {self.info} takes a recording, or one whole input of features.")
+            raise InputError("features are made from recordings. Give a WAV, or leave out --features.")
         info, size = self.converter.info, self.converter.size
         row, extents = squeezed(array.shape)[1:], squeezed(info.shape)
         is_series = not row or row == extents[1:] or fits(row, info) or len(extents) == 1

@@ -31,7 +31,7 @@ class Taps:
         rows = np.moveaxis(pixels, axis, -1)
         sums = sum(rows[..., self.firsts + tap] * column for tap, column in enumerate(self.weights.T))
         rounded = np.clip(sums + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS, 0, 255)
-        return np.moveaxis(rounded.astype(np.uint8), -1, axis)
+        return np.moveaxis(np.asarray(rounded, np.uint8), -1, axis)
 
 
 @lru_cache(maxsize=64)

@@ -64,7 +64,7 @@ def _converted(b: GraphBuilder, x: Tensor, target: TensorInfo) -> Tensor:
         return _real(b, x)
     if quantization is None or quantization.per_channel or target.dtype not in (np.int8, np.uint8, np.int16):
         raise InputError(
-            f"the input {target} cannot take features. It must be float32, or have 8 or 16 bits and one scale."
+            f"the input {target} cannot take features: it is not float32, or 8 or 16 bits with one scale."
         )
     return b.op("QUANTIZE", [x], dtype=target.dtype, quantization=quantization)
 

@@ -1,6 +1,7 @@
 """Log-mel bands and MFCCs of one frame of 16-bit audio, in floats or in fixed point."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def log_mel(b: GraphBuilder, samples: Tensor, features: Features) -> Tensor:
     unit = math.log(2) if features.log == "ln" else 10 * math.log10(2)
     gain, bias = unit / features.divisor, features.shift / unit
     least, most = (math.log2(end) + bias for end in (max(features.floor, features.offset), features.ceiling))
-    limits = {"power": features.power, "least": least, "most": most}
+    limits: dict[str, Any] = {"power": features.power, "least": least, "most": most}
     weights = tables.mel_weights(features)
 
     if not features.fixed:

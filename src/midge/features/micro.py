@@ -28,8 +28,8 @@ def micro(b: GraphBuilder, samples: Tensor, features: Features) -> Tensor:
     spectrum = b.op("CUSTOM:SignalRfft", [scaled], fft_length=features.fft, T=TENSOR_TYPES.numbers["INT16"])
 
     *weights, firsts, first_weights, widths = _filter_bank(features)
-    used = {"start_index": int(firsts[0]), "end_index": int(firsts[-1] + widths[-1])}
-    energy = b.op("CUSTOM:SignalEnergy", [spectrum], dtype="uint32", **used)
+    start, end = int(firsts[0]), int(firsts[-1] + widths[-1])
+    energy = b.op("CUSTOM:SignalEnergy", [spectrum], dtype="uint32", start_index=start, end_index=end)
     bands = b.op(
         "CUSTOM:SignalFilterBank",
         [energy, *weights, firsts, first_weights, widths],

@@ -27,7 +27,8 @@ def mel_weights(features: Features) -> Array:
     """A row for each band, and a column for each bin. TensorFlow's triangles are straight in mels, not Hz."""
     step = features.rate / features.fft
     hertz = np.arange(features.fft // 2 + 1) * step
-    edges = np.linspace(*_to_mels(np.array([features.low, features.high]), features.scale), features.mels + 2)
+    low, high = _to_mels(np.array([features.low, features.high]), features.scale)
+    edges = np.linspace(low, high, features.mels + 2)
     corners = _to_hertz(edges, features.scale)
     places, ends = (hertz, corners) if features.follows_librosa else (_to_mels(hertz, features.scale), edges)
     left, peak, right = ends[:-2, None], ends[1:-1, None], ends[2:, None]

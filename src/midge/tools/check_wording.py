@@ -73,8 +73,9 @@ def _chain_notes(cost: ChainCost) -> Iterator[str]:
     if cost.instructions is None:
         yield "The chain's time was not counted. That takes a build, and a run under QEMU."
         return
-    cycles = f", and {cost.estimated_cycles:,} cycles" if cost.estimated_cycles else ""
-    yield f"A run takes {cost.instructions:,} instructions, {cost.sensor_instructions:,} to make its input{cycles}."
+    cycles = f"{cost.estimated_cycles:,} cycles and " if cost.estimated_cycles else ""
+    sensing = f", of which {cost.sensor_instructions:,} make its input" * bool(cost.sensor_instructions)
+    yield f"A run takes {cycles}{cost.instructions:,} instructions{sensing}."
     if cost.instructions_a_second:
         cycles = f" and {cost.cycles_a_second / 1e6:,.1f} million cycles" if cost.cycles_a_second else ""
         instructions = f"{cost.instructions_a_second / 1e6:,.1f} million instructions"

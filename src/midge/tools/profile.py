@@ -1,12 +1,14 @@
 """What each layer of a model costs: time on this CPU, or instructions and cycles on an emulated core."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
-from midge.api.model import ModelSource, load_program
-from midge.api.recipe import LoadKeywords
+from midge.api.model import ModelSource
+from midge.api.recipe import LoadKeywords, LoadOptions, Recipe
 from midge.compiler import Compiled, compile_program
 from midge.dtypes import Array
 from midge.engines.stopwatch import time_layers
@@ -15,9 +17,9 @@ from midge.ops import count_macs
 from midge.steps import Origin, Program, walk
 from midge.targets import device_target, host_target
 from midge.tools.byte_counts import byte_count
+from midge.tools.chain import Chain
 from midge.tools.trial_inputs import PathLike, advising_on_random_inputs, trial_inputs
 
-MOST_LOGGED = 200_000_000  # instructions. A model of cycles reads a log of the whole run.
 _MOST_WAIT_STATES = 100
 
 
@@ -47,6 +49,14 @@ class Profile:
     mips: float | None
     layers: tuple[LayerProfile, ...]
     cycle_model: str | None = None  # what the estimated cycles come from
+    stages: tuple[StageProfile, ...] = ()  # the models that a chain runs beside this one
+
+
+@dataclass(frozen=True)
+class StageProfile:
+    name: str  # "features" or "head"
+    calls: int  # for each run of the model
+    profile: Profile  # of one call
 
 
 def profile(
@@ -59,18 +69,45 @@ def profile(
     wait_states: int = 0,
     isa: str | None = None,
     inputs: Sequence[PathLike] = (),
+    chain: Chain | None = None,
     **loading: Unpack[LoadKeywords],
 ) -> Profile:
     """Time each layer with the native engine or, given a `target`, count its instructions under QEMU.
 
     `rate` is in inferences a second. `inputs` are files, one for each input; without them values are random.
-    `wait_states` are those of the flash, in the model of a Cortex-M4's cycles.
+    `wait_states` are those of the flash, in the model of a Cortex-M4's cycles. With `chain`, its
+    stages are profiled too.
     """
     _check_options(target, rate, isa)
     _check_wait_states(target, wait_states)
     if target is None and (optimize != "balanced" or ram is not None):
         raise InputError("--optimize and --ram are for an export, so they need a target. Add --target.")
-    program = load_program(model, **loading)
+    recipe = Recipe.of(model, LoadOptions(**loading))
+    program, stages = recipe.program(), []
+    if chain is not None:
+        from midge.tools.chain.microphone import Microphone
+        from midge.tools.chain.plan import plan_chain
+
+        plan = plan_chain(replace(chain, rate=rate) if rate else chain, recipe, program)
+        rate = plan.runs_a_second if target else None
+        for name, stage in plan.stages.items():
+            calls = plan.sensor.stride if name == "features" and isinstance(plan.sensor, Microphone) else 1
+            costs = _profile(stage.program(), target, optimize, None, rate and rate * calls, wait_states, isa)
+            stages.append(StageProfile(name, calls, costs))
+    result = _profile(program, target, optimize, ram, rate, wait_states, isa, inputs)
+    return replace(result, stages=tuple(stages))
+
+
+def _profile(
+    program: Program,
+    target: str | None,
+    optimize: str,
+    ram: int | str | None,
+    rate: float | None,
+    wait_states: int,
+    isa: str | None,
+    inputs: Sequence[PathLike] = (),
+) -> Profile:
     values, *more = trial_inputs(program, inputs, 1)
     if more:
         raise InputError(f"{program.graph.source}: give one file for each of its {len(values)} inputs.")
@@ -148,7 +185,7 @@ def _emulate(
     """Each op's instructions and, if there is a model of them, its cycles and that model's label."""
     # These bring in Jinja and pyelftools, which `import midge` does without.
     from midge.export.emulation import Emulator
-    from midge.export.emulation.cycles import cycle_model
+    from midge.export.emulation.cycles import MOST_LOGGED, cycle_model
     from midge.export.generate import generate
 
     export = generate(program, target=target, optimize=optimize, ram=None if ram is None else byte_count(ram))

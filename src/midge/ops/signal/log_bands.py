@@ -78,7 +78,7 @@ def _weighted(level: Expr, weight: Expr) -> Expr:
     """A magnitude keeps the product's bits after the point. A square has no room for them."""
     if level.dtype is FLOAT32:
         return level * weight
-    factor = (weight & INT16.max).to(UINT32)
+    factor: Expr = (weight & INT16.max).to(UINT32)
     if level.dtype is UINT32:
         return level.to(UINT64) * factor.to(UINT64)
     low_part = (level.to(UINT32) & INT16.max) * factor >> WEIGHT_BITS

@@ -21,7 +21,7 @@ from midge.tools.evaluation.points import ONE, is_plain, real, rounded, top_k
 
 _CANDIDATES = 100  # of each output, or ten for each box that is asked for if that is more
 _POST_PROCESS = "CUSTOM:TFLite_Detection_PostProcess"
-# FOMO's cells are suppressed as boxes of three cells a side. Neighbours then share more than this, others less.
+# FOMO's cells are suppressed as boxes of three cells a side. Only neighbours then share more than this.
 _NEIGHBOURS = 0.25
 
 
@@ -60,8 +60,10 @@ class Decoder:
         else:
             self._require(len(inputs) == 1, "one output")
             found = self._cells(inputs[0]) if boxes.head == "fomo" else self._rows(inputs[0], outputs[0])
+        b = self._b
+        found = found._replace(corners=b.op("MINIMUM", [b.op("MAXIMUM", [found.corners, 0.0]), 1.0]))
         picked, count = self._suppressed(found)
-        self.content = self._b.build([self._table(found, picked, picture, spans), count])
+        self.content = b.build([self._table(found, picked, picture, spans), count])
 
     def _grids(self, outputs: Sequence[Tensor]) -> Iterator[_Found]:
         """For each cell and anchor: logits of x and y, logarithms of the sizes, and logits of the scores."""
@@ -131,9 +133,7 @@ class Decoder:
 
     def _suppressed(self, found: _Found) -> tuple[Tensor, Tensor]:
         b, boxes = self._b, self._boxes
-        corners = b.op("MINIMUM", [b.op("MAXIMUM", [found.corners, 0.0]), 1.0])
-        if found.margin is not None:
-            corners = b.op("ADD", [corners, found.margin])
+        corners = found.corners if found.margin is None else b.op("ADD", [found.corners, found.margin])
         # Each class moves to a place of its own, where it overlaps no other.
         apart = b.op("ADD", [corners, b.op("MUL", [b.op("RESHAPE", [found.classes, [-1, 1]]), 4.0])])
         overlap = {"fomo": _NEIGHBOURS, "ssd": 2.0}.get(boxes.head, float(boxes.overlap))

@@ -7,7 +7,7 @@ import numpy as np
 
 from midge.errors import RunError
 from midge.export.emulation import BOARDS, TooLarge
-from midge.export.emulation.cycles import cycle_model
+from midge.export.emulation.cycles import MOST_LOGGED, cycle_model
 from midge.export.emulation.toolchain import tools_of
 from midge.export.estimate import Estimate
 from midge.tools.chain.emulator import ChainEmulator
@@ -16,7 +16,6 @@ from midge.tools.chain.options import ChainCost
 from midge.tools.chain.source import ChainExport
 from midge.tools.chain.trials import Trial, trials
 from midge.tools.fit import Footprint, has_compiler
-from midge.tools.profile import MOST_LOGGED
 
 _TIMEOUT = 120  # seconds
 _OWN_CODE_BYTES = 900  # of the chain's own functions and of memcpy and its like. As much again is the error

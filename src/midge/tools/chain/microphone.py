@@ -14,7 +14,7 @@ from midge.api.recipe import Recipe
 from midge.data import Preprocessing
 from midge.data.audio import read_audio
 from midge.data.notes import Notes
-from midge.data.preprocessing import Kind, features_of
+from midge.data.preprocessing import Kind, features_of, has_front_end
 from midge.data.reader import AUDIO_SUFFIXES, SampleReader, frames_in, load_front_end
 from midge.data.values import Converter
 from midge.dtypes import INT16, Array
@@ -62,8 +62,11 @@ class Microphone:
         self.hop, self.stride = hop or self.frame, stride or self.rows
         if self.hop * self.stride > INT16.max**2:
             raise InputError(f"runs would be {self.hop * self.stride:,} samples apart. Lower --stride.")
-        steps = {"hop": self.hop, "stride": self.stride} if options.front_end is not None or features else {}
-        self._options = replace(self._options, **(steps or {"stride": self.hop}), channel=None)
+        self._options = (
+            replace(self._options, hop=self.hop, stride=self.stride, channel=None)
+            if has_front_end(options)
+            else replace(options, stride=self.hop, channel=None)
+        )
         self._given = options
 
     @property

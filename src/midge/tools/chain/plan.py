@@ -21,6 +21,8 @@ from midge.tools.chain.decisions import Classifier, Locator, has_classes
 from midge.tools.chain.microphone import Microphone
 from midge.tools.chain.options import Chain
 
+_LEAST_AUDIO_RATE = 2000  # a lower one in a model's metadata is that of the rows of an array
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -56,8 +58,10 @@ def plan_chain(chain: Chain, recipe: Recipe, program: Program) -> Plan:
     if chain.boxes:
         if len(inputs) != 1:
             raise InputError(f"{source}: a detector has one input, not {len(inputs)}.")
-        converter = sensor.converter if sensor else Converter(inputs[0], Preprocessing(), Notes())
-        size = sensor.size if sensor else own_size(inputs[0])
+        if isinstance(sensor, Camera):
+            converter, size = sensor.converter, sensor.size
+        else:
+            converter, size = Converter(inputs[0], Preprocessing(), Notes()), own_size(inputs[0])
         decisions = Locator(chain, program.main, outputs, packed, converter, size)
     elif has_classes(chain, inputs, outputs):
         decisions = Classifier(chain, outputs, packed, rate, source)
@@ -71,7 +75,8 @@ def _sensor(chain: Chain, inputs: Sequence[TensorInfo]) -> Microphone | Camera |
     options = with_packed(given, inputs[0]) if len(inputs) == 1 else given
     if chain.frame and not options.camera:
         raise InputError("a frame needs its pixel format. Add --camera.")
-    is_audio = has_front_end(options) or options.sample_rate is not None
+    is_fast = (options.sample_rate or 0) >= _LEAST_AUDIO_RATE
+    is_audio = has_front_end(options) or given.sample_rate is not None or is_fast
     if not (options.camera or is_audio):
         if idle := [name for name in given_options(given) if name != "encoding"]:
             raise InputError(

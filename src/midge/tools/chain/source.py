@@ -69,7 +69,7 @@ class ChainSource:
         plan, name, stages, sensor = self._plan, self._name, self._stages, self._plan.sensor
         camera = sensor if isinstance(sensor, Camera) else None
         main, exports = model.compiled.program.main, [model, *stages.values()]
-        # One scratch serves all in turn. Only the model's input and outputs outlast the part that writes them.
+        # One scratch serves all in turn. Only the model's input and outputs outlast what writes them.
         head_bytes = stages["head"].compiled.layout.scratch_bytes if "head" in stages else 0
         rows_bytes = camera.line_bytes + camera.ring_bytes if camera else 0
         head_at, rows_at = _beside(model, main.outputs, head_bytes), _beside(model, main.inputs, rows_bytes)

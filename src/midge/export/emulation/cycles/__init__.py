@@ -3,6 +3,7 @@
 from midge.export.emulation.cycles.llvm_mca import MODELLED_CORES, find_llvm_mca
 
 TIMED_CORE = "cortex-m4"  # the one that is modelled from Arm's table of timings
+MOST_LOGGED = 200_000_000  # instructions. A model of cycles reads a log of the whole run.
 
 
 def cycle_model(target: str, wait_states: int = 0) -> str | None:
@@ -15,4 +16,4 @@ def cycle_model(target: str, wait_states: int = 0) -> str | None:
     return None
 
 
-__all__ = ["MODELLED_CORES", "TIMED_CORE", "cycle_model"]
+__all__ = ["MODELLED_CORES", "MOST_LOGGED", "TIMED_CORE", "cycle_model"]
