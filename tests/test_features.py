@@ -172,6 +172,7 @@ def test_quantize_packs_the_features_for_run_profile_and_export(tmp_path):
         ("mlperf-kws,fft=490", "no prime factor above 5"),
         ("mlperf-kws,high=9000", "high <= 8000"),
         ("mlperf-kws,low=1,high=2", "no bin of the FFT"),
+        ("mlperf-kws,fixed,shift=100", "do not fit 16 bits"),
         ("mlperf-kws,mfcc=7", "do not fill the input"),
         ("mlperf-kws --range -1,1", "Leave out --front-end and --range"),
         ("librosa,fft=512,mels=10,center=no --hop 320 --sample-rate 16000", "do not fit what the model"),

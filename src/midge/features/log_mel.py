@@ -7,6 +7,7 @@ import numpy as np
 
 from midge.builder import GraphBuilder
 from midge.dtypes import INT16, Array
+from midge.errors import InputError
 from midge.features import tables
 from midge.features.settings import Features
 from midge.formats.tflite.schema import TENSOR_TYPES
@@ -33,6 +34,11 @@ def log_mel(b: GraphBuilder, samples: Tensor, features: Features) -> Tensor:
             return b.op("FULLY_CONNECTED", [logs, (gain * tables.cosines(features)).astype(np.float32), None])
         return b.op("MUL", [logs, gain])
 
+    # No band can pass that of a spectrum which is as large as the window's sum in every bin.
+    loudest = (2 * tables.window(features).sum()) ** features.power * weights.sum(axis=1).max()
+    reach = max(abs(least), abs(min(most, math.log2(loudest + features.offset) + bias)))
+    if reach * 2**LOG_BITS > INT16.max:
+        raise InputError("these features do not fit 16 bits. Bring their shift nearer 0, or raise the floor.")
     # The windowed samples are Q30, and pre-emphasis may double them. The FFT divides by its length.
     window_step = 2 ** (14 if features.preemphasis else 15)
     weight_step = INT16.max / weights.max()
@@ -48,10 +54,7 @@ def log_mel(b: GraphBuilder, samples: Tensor, features: Features) -> Tensor:
     )
     if not features.mfcc:
         return logs
-    # No band can pass that of a spectrum which is as large as the window's sum in every bin.
-    loudest = (2 * tables.window(features).sum()) ** features.power * weights.sum(axis=1).max()
-    reach = gain * max(abs(least), abs(min(most, math.log2(loudest + features.offset) + bias)))
-    return _fixed_transform(b, logs, tables.cosines(features), reach)
+    return _fixed_transform(b, logs, tables.cosines(features), gain * reach)
 
 
 def _spectrum(b: GraphBuilder, samples: Tensor, features: Features, dtype: str, scale: float) -> Tensor:
