@@ -81,7 +81,7 @@ def _weighted(level: Expr, weight: Expr) -> Expr:
     factor: Expr = (weight & INT16.max).to(UINT32)
     if level.dtype is UINT32:
         return level.to(UINT64) * factor.to(UINT64)
-    low_part = (level.to(UINT32) & INT16.max) * factor >> WEIGHT_BITS
+    low_part: Expr = (level.to(UINT32) & INT16.max) * factor >> WEIGHT_BITS
     return (level >> WEIGHT_BITS) * factor.to(UINT64) + low_part.to(UINT64)
 
 
