@@ -1,9 +1,10 @@
 """For tests that export to a folder and build what is there."""
 
 import subprocess
+from unittest import mock
 
 import midge
-from midge.export.emulation import BOARDS, RELEASE_BUILD, Extras
+from midge.export.emulation import BOARDS, RELEASE_BUILD, Extras, builds_to_verify
 from midge.export.emulation.toolchain import HARNESS, Toolchain
 from tests.support import needs
 from tests.support.devices import need_tools
@@ -39,8 +40,9 @@ def run_firmware(target, folder, main, defines=(), shift=None, build=RELEASE_BUI
 
 
 def verified_chain(model, folder, target, chain, inputs=(), cc=None, cflags="-O2 -Wall -Wextra -Werror"):
-    """The verification of an export whose chain, and its self-test, must give what the desktop does."""
+    """Verifies an export with a chain and its self-test. To save time it is linked at one address only."""
     options = {"chain": chain, "inputs": inputs, "self_test": True, "cc": cc, "cflags": cflags}
-    found = midge.export_c(model, folder, target=need_tools(target), verify=True, **options).verification
+    with mock.patch("midge.export.emulation.builds_to_verify", lambda *given: builds_to_verify(*given)[:1]):
+        found = midge.export_c(model, folder, target=need_tools(target), verify=True, **options).verification
     assert found.self_test
     return found

@@ -32,7 +32,7 @@ _OWN_STACK = StackBound(192, 384)  # of the chain's own functions, down to those
 _PENDING_IDENTITY = "\0" * 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ChainExport(Export):
     """A model's export, with the files of the chain around it."""
 
