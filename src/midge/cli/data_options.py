@@ -11,7 +11,7 @@ from midge.cli.parameters import PATH, Command, with_options
 from midge.data.preprocessing import CHOICES, NAMED_RANGES, Preprocessing
 
 
-def _numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | str | None:
+def numbers(_: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | str | None:
     if text is None or (option.name == "range" and text in NAMED_RANGES):
         return text
     try:
@@ -28,15 +28,16 @@ def _choice(name: str, help: str, **more: Any) -> Callable[[Command], Command]:
 _PREPROCESSING = [
     _choice("resize", "How an image of another size is fitted."),
     _choice("interpolation", "How it is resampled.", default="bilinear", show_default=True),
+    _choice("camera", "Take images through this pixel format, and resize them as the device does."),
     _choice("color", "The order of colours.  [default: by the input's shape]"),
     click.option(
         "--range",
         metavar="LOW,HIGH|full|bytes",
-        callback=_numbers,
+        callback=numbers,
         help="The real values of black and white, or of full-scale sound.",
     ),
-    click.option("--mean", metavar="R,G,B", callback=_numbers, help="Taken from pixels, after the range."),
-    click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels, after the mean."),
+    click.option("--mean", metavar="R,G,B", callback=numbers, help="Taken from pixels, after the range."),
+    click.option("--std", metavar="R,G,B", callback=numbers, help="Divides pixels, after the mean."),
     click.option("--bits", metavar="N", type=int, help="How many bits 16-bit images use, such as 12."),
     click.option("--trust-scaling", is_flag=True, help="Go on though samples misfit the calibrated range."),
     click.option("--sample-rate", metavar="HZ", type=float, help="The rate that the model was trained at."),
@@ -46,6 +47,7 @@ _PREPROCESSING = [
     ),
     click.option("--pad", is_flag=True, help="Add silence to recordings that are too short."),
     _choice("raw_type", "The type of the values in raw files.  [default: by their size, if that tells]"),
+    click.option("--features", metavar="NAME[,KEY=VALUE...]", help="Audio features, such as mlperf-kws."),
     click.option("--front-end", metavar="MODEL", type=PATH, help="A model that turns samples into features."),
     click.option("--hop", metavar="N", type=int, help="Audio samples from one of its frames to the next."),
     click.option(
