@@ -25,7 +25,7 @@ every_engine = pytest.mark.parametrize(
 
 
 def every_model_on_a_sample_of_engines(argument, models):
-    """Each gets NumPy, C and the best instruction set. The other sets take turns, since real models are slow."""
+    """Each gets NumPy, C and the best instruction set. The other sets take turns, to save time."""
     best, *others = [name for name in ENGINES if name not in ("reference", "c")]
     params = [
         pytest.param(model, ENGINES[name], id=f"{name}-{model}", marks=[pytest.mark.slow] * (name == "c"))
