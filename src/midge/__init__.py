@@ -10,6 +10,8 @@ from midge.graph import Quantization
 from midge.limits import set_limits
 from midge.targets import supported_isas
 from midge.tools.blob import BlobError, BlobResult, make_blob
+from midge.tools.boxes import Boxes
+from midge.tools.chain import Chain
 from midge.tools.check import Check, check
 from midge.tools.convert import Conversion, convert
 from midge.tools.diff import DumpDiff, QuantizationDiff, diff, diff_dump
@@ -24,7 +26,9 @@ __version__ = "0.1.0"
 __all__ = [
     "BlobError",
     "BlobResult",
+    "Boxes",
     "BudgetError",
+    "Chain",
     "Check",
     "Classification",
     "Conversion",

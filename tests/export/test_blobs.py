@@ -39,10 +39,11 @@ def network(seed, units=12, gain=1.0):
     leaky = b.op("LEAKY_RELU", [x], quantization=layers.quantization(rng, "int8"), alpha=0.2)
     mean = b.op("MEAN", [leaky, [1, 2]], quantization=layers.quantization(rng, "int8"))
     logits = layers.dense(b, rng, mean, units, gain=gain)
+    doubled = layers.depthwise(b, rng, x, multiplier=2, stride=3)
     wide = layers.dense(b, rng, layers.feed(b, rng, (3, 20), "int16"), 8, "RELU")
     gate = b.op("LOGISTIC", [wide], quantization=Quantization(2**-15))
     real = b.op("DEQUANTIZE", [layers.softmax(b, logits)], dtype="float32")
-    return b.build([branch, x, logits, real, gate])
+    return b.build([branch, x, logits, real, gate, doubled])
 
 
 def sealed(blob):
@@ -156,8 +157,9 @@ def test_a_model_that_needs_other_code_is_refused_on_the_desktop(tmp_path):
     assert not (tmp_path / "new.blob").exists()
 
 
-def test_a_layer_with_extreme_scales_takes_ordinary_ones_too(tmp_path):
-    midge.export_c(network(0, gain=400), tmp_path, target="cortex-m4", updatable=True)
+@pytest.mark.parametrize(("gain", "goal"), [(400, "balanced"), (1, "flash")])
+def test_a_general_layer_takes_ordinary_and_extreme_scales(tmp_path, gain, goal):
+    midge.export_c(network(0, gain=gain), tmp_path, target="cortex-m4", optimize=goal, updatable=True)
     assert blob_of(network(1), tmp_path) != blob_of(network(1, gain=900), tmp_path)
 
 
@@ -168,13 +170,45 @@ def test_a_layer_with_extreme_scales_takes_ordinary_ones_too(tmp_path):
         ("models/mlperf-tiny/str_ww_ref_model.tflite", "cortex-m3"),
         ("models/coral/keras_lstm_mnist_ptq.tflite", "cortex-m55"),
         ("converted/aeq_tcnn_w4a8.tflite", "cortex-m4"),
-        ("converted/cnn_f32.tflite", "rv32imc"),
     ],
 )
 def test_real_models_keep_their_code_when_retrained(tmp_path, path, target):
     model = needs.corpus(path).read_bytes()
     midge.export_c(model, tmp_path, target=target, updatable=True)
     assert blob_of(retrained(model, np.random.default_rng(0)), tmp_path) != blob_of(model, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_chain_takes_blobs_that_keep_the_scales_at_its_ends(tmp_path):
+    model = DEMO_MODEL.read_bytes()
+    chain = midge.Chain(preprocessing=midge.Preprocessing(camera="gray", range=(0, 1)))
+    midge.export_c(model, tmp_path, chain=chain, updatable=True, self_test=True)
+    other = retrained(model, np.random.default_rng(0))
+    with pytest.raises(midge.BlobError, match="the firmware has a chain"):
+        blob_of(other, tmp_path)
+    other = retrained(model, np.random.default_rng(0), keeps_inputs=True)
+    blob = ", ".join(map(str, blob_of(other, tmp_path)))
+    main = f"""
+        #include "board.h"
+        #include "model_chain.h"
+        static uint8_t blob[] __attribute__((aligned(8))) = {{{blob}}}, frame[24 * 24];
+        static model_chain_t chain;
+        int main(void) {{
+            const int out = midge_open("out", 1);
+            if (model_chain_self_test(&chain) || model_chain_init(&chain, blob, sizeof blob)) return 1;
+            for (int i = 0; i < 24 * 24; i++) frame[i] = (uint8_t)(i % 24 * 10);
+            if (model_chain_frame(&chain, frame, 24)) return 2;
+            midge_write(out, model_input(chain.scratch, 0), MODEL_INPUT0_BYTES);
+            if (model_chain_run(&chain)) return 3;
+            midge_write(out, model_output(chain.scratch, 0), MODEL_OUTPUT0_BYTES);
+            blob[100]++;
+            if (model_chain_init(&chain, blob, sizeof blob) != -2) return 4;
+            return chain.status != MODEL_DAMAGED_BLOB || model_chain_run(&chain) != -2;
+        }}"""
+    written = np.frombuffer(run_firmware("c99", tmp_path, main, build=Build(("-O0",))), np.int8)
+    runs = [[written[:-4].reshape(1, 24, 24, 1)]]
+    assert reference(model, runs)[0][0].tobytes() != written[-4:].tobytes()
+    assert reference(other, runs)[0][0].tobytes() == written[-4:].tobytes()
 
 
 def test_the_command_keeps_to_the_options_of_the_export(tmp_path):

@@ -10,12 +10,13 @@ _WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSP
 _FIXED = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"}
 
 
-def retrained(model, rng, spread=1.5):
+def retrained(model, rng, spread=1.5, keeps_inputs=False):
     """Scales change by up to a factor of 2**spread. Those that were equal stay so, as many ops demand."""
     graph = read_bytes(model)
     ops = [op for subgraph in graph.subgraphs for op in subgraph.ops]
     tensors = [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
     changed = {op.outputs[0].quantization: op.outputs[0].quantization for op in ops if op.kind in _FIXED}
+    changed |= {each.quantization: each.quantization for each in graph.subgraphs[0].inputs if keeps_inputs}
     for tensor in tensors:
         old, dtype = tensor.quantization, tensor.dtype
         if tensor.data is not None and (old or dtype.is_float) and dtype.size < 4 + dtype.is_float:

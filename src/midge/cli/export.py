@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from midge.cli.decision_options import chain_options, rate_option
 from midge.cli.output import json_option, print_json, printable
 from midge.cli.parameters import PATH, model_options, optimize_option
 from midge.targets import DEVICES
@@ -40,7 +41,7 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 )
 @click.option("--cc", metavar="COMPILER", help="Verify with this compiler.  [default: the target's gcc]")
 @click.option("--cflags", metavar="FLAGS", help="Verify with your project's flags, as one string.")
-@click.option("--input", "inputs", type=PATH, multiple=True, help="Verify on this .npy or raw file.")
+@click.option("--input", "inputs", type=PATH, multiple=True, help="Verify on this file.")
 @click.option(
     "--source", "sources", type=PATH, multiple=True, help="Add a .c, .cpp, .S, .o or .a file to that build."
 )
@@ -49,6 +50,8 @@ from midge.tools.export import BudgetError, ExportResult, VerifyError, export_c
 @click.option(
     "--timeout", metavar="SECONDS", type=float, help="How long the firmware may run.  [default: 300]"
 )
+@chain_options
+@rate_option
 @json_option
 def export(model_path: Path, folder: Path, as_json: bool, **options: Any) -> None:
     """Write MODEL as C99 that needs no runtime and no heap.
@@ -77,6 +80,8 @@ def _print_result(result: ExportResult, folder: Path) -> None:
     click.echo(f"Wrote {files} in {place}, for {result.target}. Its identity is {result.identity}.")
     sizes: dict[str, int | None] = {"arena": result.arena_bytes, "stack": result.stack_bytes}
     notes = {"stack": " at most"}
+    if result.chain_bytes:
+        sizes, notes["arena"] = {"chain": result.chain_bytes} | sizes, " of those"
     if result.fast_bytes is not None:
         notes["arena"] = f", of which {result.fast_bytes:,} are for fast RAM"
     sizes["blob"], notes["blob"] = result.blob_bytes, f", for the architecture {result.architecture}"

@@ -48,6 +48,7 @@ class CompileOptions:
     fast_bytes: int | None = None  # the size of a second, faster region for the hottest buffers
     slice_cost: int | None = None  # the most work between two pauses, as `passes.cost` counts it
     is_updatable: bool = False  # the values go in a blob
+    has_fixed_scales: bool = False  # at the inputs and outputs, since code around the model has them
     general_ops: Collection[str] | None = None  # whose updates may have any scales. None goes by their values
 
     @property

@@ -105,6 +105,7 @@ def _architecture(compiled: Compiled, unit: c.Unit) -> bytes:
             *((region.name, region.size) for region in layout.regions),
             *((layout.offsets[view.buffer], view.offset) for view in program.inputs + program.outputs),
             *((tensor.dtype.name, tensor.shape, any(quantization_of(tensor))) for tensor in tensors),
+            *(quantization_of(tensor) for tensor in tensors if compiled.options.has_fixed_scales),
         ],
         8,
     )

@@ -16,7 +16,13 @@ from midge.export.generate import Export
 from midge.steps import Conv
 
 # The options that shape the code, and those with which the model is loaded.
-CODE_OPTIONS = {"target": str, "optimize": str, "keep_input": bool, "caller_buffers": bool}
+CODE_OPTIONS = {
+    "target": str,
+    "optimize": str,
+    "keep_input": bool,
+    "caller_buffers": bool,
+    "fixed_scales": bool,
+}
 CODE_OPTIONS |= dict.fromkeys(("ram", "fast_ram", "slice_work"), int) | {"general_ops": list}
 LOAD_OPTIONS = {"arithmetic": str, "signature": str, "input_shapes": dict}
 _LARGEST_FILE = 2**24
@@ -88,6 +94,11 @@ class BlobRecipe:
                     f"its {theirs.op} has the firmware's shapes, but values that need other code. "
                     f"{_SAME_MIDGE} Otherwise quantize it again, or export new firmware from it."
                 )
+        if self.options.get("fixed_scales"):
+            return (
+                "its ops are the firmware's, but the firmware has a chain, with the scales and zero points "
+                "of the inputs and outputs built in. Give the model the same ones, or export new firmware."
+            )
         return f"its ops are connected in another way, or its outputs differ. {_SAME_MIDGE} {_NEW_FIRMWARE}"
 
 

@@ -68,6 +68,7 @@ def generate(
     caller_buffers: bool = False,
     slice_work: int | None = None,
     tflm_header: str | None = None,
+    fixed_scales: bool = False,
     general_ops: Collection[str] | None = None,
 ) -> Export:
     for each in (name, *([] if tflm_header is None else [tflm_header])):
@@ -91,7 +92,9 @@ def generate(
             "the fast RAM and the work of a slice must be above 0. For none, leave the option out."
         )
     keep = Keep.APART if caller_buffers else Keep.INPUTS if keep_input else Keep.OUTPUTS
-    options = CompileOptions(keep, Goal.named(optimize), None, fast_ram, slice_work, updatable, general_ops)
+    options = CompileOptions(
+        keep, Goal.named(optimize), None, fast_ram, slice_work, updatable, fixed_scales, general_ops
+    )
     device = device_target(target)
     device = replace(device, alignment=max([device.alignment, *(kernel.alignment for kernel in vendor)]))
     compiled, stack = _compile(with_vendor_kernels(program, vendor), device, options, ram)

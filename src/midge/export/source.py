@@ -66,7 +66,7 @@ def source_files(
         "NAME": prefix,
         "identity": _PENDING_IDENTITY,
         "prefix": unit.helpers.prefix,
-        "functions": ({} if compiled.blob else _FUNCTIONS) | ({"self_test": ""} if self_test else {}),
+        "functions": _plain_functions(compiled) | ({"self_test": ""} if self_test else {}),
         "compiled": compiled,
         "stack": stack,
         "unit": unit,
@@ -104,6 +104,14 @@ def source_files(
         checksum.update(text.encode())
     identity = checksum.hexdigest()[: len(_PENDING_IDENTITY)]
     return identity, {file: text.replace(_PENDING_IDENTITY, identity) for file, text in files.items()}, blob
+
+
+def _plain_functions(compiled: Compiled) -> dict[str, str]:
+    """Without a context, an init or an invoke would not know its blob."""
+    if not compiled.blob:
+        return _FUNCTIONS
+    has_one_scratch = len(compiled.layout.regions) == 2
+    return {function: _FUNCTIONS[function] for function in ("input", "output") if has_one_scratch}
 
 
 def unit_of(compiled: Compiled, prefix: str) -> c.Unit:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, get_args
+from typing import Any
 
 from midge.ir.expr import Apply, Expr, Pointer
 from midge.ir.statements import Body, Statement
@@ -21,7 +21,7 @@ def substitute(body: Body, changes: Mapping[Expr, Expr]) -> Body:
             return known.get(part, part)
         if isinstance(part, list | tuple):
             return type(part)(map(changed, part))
-        if isinstance(part, (Pointer, *get_args(Statement))):
+        if isinstance(part, Pointer | Statement):
             return type(part)(*(changed(getattr(part, field.name)) for field in fields(part)))
         return part
 

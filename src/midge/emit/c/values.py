@@ -138,8 +138,8 @@ class ValuePrinter:
         if op in ("shl", "shr") and self.helpers.is_wary and dtype is not INDEX:
             # Other bounds may rest on a promise, such as that a value is positive.
             is_plain = isinstance(b, e.Const) or (isinstance(b, e.Binary) and b.op == "and")
-            low, high = self.bounds.of(b)
-            if not is_plain or low < 0 or high >= dtype.bits:
+            least, most = self.bounds.of(b)
+            if not is_plain or least < 0 or most >= dtype.bits:
                 return self._print(e.binary(op, a, b & dtype.bits - 1))
         if op in ("min", "max"):
             return self._call(op, node, "ab", [f"return b {'<' if op == 'min' else '>'} a ? b : a;"])

@@ -30,8 +30,8 @@ def elementwise(step: Map, target: Target) -> Kernel | None:
         return None  # whole words are copied as quickly
     with suppress(Declined):
         formula = affine_formula(formula) if isinstance(formula, ScaledSum) else formula
-    inputs = [(view.dtype, stride) for view, stride in zip(step.inputs, strides, strict=True)]
-    loop = VectorLoop(formula, inputs, is_updatable=step.is_updatable)
+    kinds = [(view.dtype, stride) for view, stride in zip(step.inputs, strides, strict=True)]
+    loop = VectorLoop(formula, kinds, is_updatable=step.is_updatable)
     if (loop.length > _LONGEST_FOR_BYTES or isinstance(formula, Lookup)) and lookup(step, target):
         return None
     k = KernelBuilder("elementwise")
