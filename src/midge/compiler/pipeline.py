@@ -62,6 +62,7 @@ class Compiled:
     cascades: Sequence[Cascade]  # that run in bands
     unbanded: Layout
     blob: Blob | None
+    added_bytes: int  # to the arena, by pieces and a fast region
 
 
 class _Plan(NamedTuple):
@@ -109,6 +110,7 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
         cascades,
         unbanded.layout,
         blob,
+        max(layout.arena_bytes - plan.layout.arena_bytes, 0),
     )
 
 

@@ -107,15 +107,18 @@ def generate(
 def _compile(
     program: Program, target: Target, options: CompileOptions, ram: int | None
 ) -> tuple[Compiled, StackBound]:
-    """Over the budget, layers run in bands. Their kernels may take more stack, which leaves less arena."""
+    """Over the budget, layers run in bands. Their kernels may take more stack, which leaves less arena.
+
+    Pieces and a fast region come after the bands, and what they add is set aside too.
+    """
     compiled, set_aside = compile_program(program, target, options), 0
     stack = stack_bound(compiled)
     while (
         ram is not None
         and compiled.layout.arena_bytes + stack.optimized > ram
-        and set_aside < stack.optimized
+        and set_aside < stack.optimized + compiled.added_bytes
     ):
-        set_aside = stack.optimized
+        set_aside = stack.optimized + compiled.added_bytes
         compiled = compile_program(program, target, replace(options, arena_budget=max(ram - set_aside, 0)))
         stack = stack_bound(compiled)
     return compiled, stack
