@@ -113,7 +113,8 @@ def _architecture(compiled: Compiled, unit: c.Unit) -> bytes:
 
 def _shapes(op: Op) -> list[object]:
     tensors = [tensor and (tensor.dtype.name, tensor.shape) for tensor in (*op.inputs, *op.outputs)]
-    return [op.kind, *tensors, *sorted(option for option in op.options.items() if option[1])]
+    options = {key: value for key, value in op.options.items() if value and key != "shared_name"}
+    return [op.kind, *tensors, *sorted(options.items())]
 
 
 def quantization_of(tensor: Tensor) -> tuple[float, int]:
