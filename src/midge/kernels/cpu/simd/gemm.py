@@ -25,6 +25,7 @@ from midge.kernels.cpu.simd.weight_packing import PackedFilters, Words
 _MOST_SUMS = 24
 _SUMS_IN_FLIGHT = 8  # that hide the latency of a multiply and add
 _MOST_WORDS_UNROLLED = 4
+_MOST_BYTES_IN_L1 = 16 << 10  # of a block's weights, beside a band of input
 
 
 def cheapest_blocking(layers: Sequence[SimdConvolution]) -> tuple[PackedFilters, Blocking]:
@@ -36,9 +37,11 @@ def cheapest_blocking(layers: Sequence[SimdConvolution]) -> tuple[PackedFilters,
 @lru_cache(512)
 def _best_tile(words: Words) -> Blocking:
     layer = words.layer
+    # Sums that must be added in order have only each other to hide their latency.
+    most = layer.dot.simd.registers // 4 if layer.dot.may_reorder else _SUMS_IN_FLIGHT
     choices = (
         Blocking(words, vectors, tile)
-        for vectors in range(1, min(_count(layer.group_outputs, layer.dot.lanes), 8) + 1)
+        for vectors in range(1, min(_count(layer.group_outputs, layer.dot.lanes), most) + 1)
         for tile in _tiles(layer, vectors)
     )
     return min(choices, key=lambda choice: choice.rank)
@@ -96,6 +99,8 @@ class Blocking:
         turn = max(sums, _SUMS_IN_FLIGHT) * (1 + dot.saturates / 2) + 0.3 * (pixels + self.vectors)
         if dot.operand is INT16 and not self.words.are_widened:
             turn += self.vectors / 2
+        if self.words.count * self.vectors * dot.simd.bytes > _MOST_BYTES_IN_L1:
+            turn += self.vectors / 8
         finish = 5 * sums + 3 * _count(sums, 4) + 15
         tile_count = _count(rows.output, height) * _count(columns.output, width) * self.blocks
         return tile_count * (self.words.count * turn + finish)
