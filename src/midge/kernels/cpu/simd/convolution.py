@@ -55,7 +55,7 @@ class _Plan:
             packing.bands(k, inputs[0], tables["padding"]) as band,
             k.loop("group", layer.groups) as group,
             k.loop("block", blocking.blocks) as block,
-            band.tiles(k) as (corner, place),
+            band.tiles(k) as (corner, place, y),
         ):
             vectors = [
                 (group * blocking.blocks + block) * blocking.vectors + v for v in range(blocking.vectors)
@@ -64,7 +64,7 @@ class _Plan:
             filters = k.point("filters", tables["weights"] + vectors[0] * (len(offsets) * layer.dot.size))
             vectors *= len(corners)
             tile = Microkernel(k, blocking, window, corners, filters)
-            totals = tile.add_up([sums.start(vector) for vector in vectors], offsets)
+            totals = tile.add_up([sums.start(vector) for vector in vectors], offsets, y)
             channel = tile_start(k, block * blocking.block, layer.group_outputs, blocking.block)
             first = k.point("first", output + (place + group * layer.group_outputs + channel))
             sums.store(k, list(zip(vectors, totals, strict=True)), first, blocking.places)

@@ -16,8 +16,8 @@ from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
-from midge.dtypes import INT16, INT32, Array
-from midge.ir import Builder, Expr, Pointer, Var, splat, table
+from midge.dtypes import INDEX, INT16, INT32, Array
+from midge.ir import Builder, Expr, Pointer, Var, const, minimum, splat, table
 from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.cpu.simd.weight_packing import PackedFilters, Words
@@ -99,11 +99,25 @@ class Blocking:
         turn = max(sums, _SUMS_IN_FLIGHT) * (1 + dot.saturates / 2) + 0.3 * (pixels + self.vectors)
         if dot.operand is INT16 and not self.words.are_widened:
             turn += self.vectors / 2
+        if dot.operand.is_float:  # which takes one instruction, and so may wait for its loads
+            turn += max(pixels + self.vectors - sums, 0) * 1.25
         if self.words.count * self.vectors * dot.simd.bytes > _MOST_BYTES_IN_L1:
-            turn += self.vectors / 8
+            turn += self.vectors / 5
         finish = 5 * sums + 3 * _count(sums, 4) + 15
         tile_count = _count(rows.output, height) * _count(columns.output, width) * self.blocks
-        return tile_count * (self.words.count * turn + finish)
+        taken = 1 - (rows.span - rows.input) / (rows.size * rows.output) if self.skips_padding else 1
+        return tile_count * (self.words.count * max(taken, 0.5) * turn + finish)
+
+    @property
+    def skips_padding(self) -> bool:
+        return self.words.skips_padding and self.tile[0] == 1
+
+    def words_inside(self, b: Builder, y: Expr) -> tuple[Expr, Expr]:
+        """The first word of a row of windows that is not on the padding, and the end of those."""
+        rows = self.layer.window.rows
+        first, count = (table("rows", each.astype(np.int32))[y].to(INDEX) for each in rows.taps_inside())
+        start, row = b.let("first_row", minimum(first, rows.size)), self.words.count // rows.size
+        return start * row, b.let("last_word", minimum(start + count, rows.size) * row)
 
     @cached_property
     def channels(self) -> Array:
@@ -138,8 +152,11 @@ class Microkernel:
     corners: list[int]
     filters: Pointer
 
-    def add_up(self, starts: Sequence[Expr], offsets: Array) -> list[Expr]:
-        """A total for each vector of each pixel. If those are few, words take turns among several sets."""
+    def add_up(self, starts: Sequence[Expr], offsets: Array, y: Expr | None = None) -> list[Expr]:
+        """A total for each vector of each pixel. If those are few, words take turns among several sets.
+
+        `y` is the tile's row, for a layer that may skip its padding.
+        """
         b, dot, words = self.b, self.blocking.layer.dot, len(offsets)
         ways = max(min(_SUMS_IN_FLIGHT // len(starts), words // _MOST_WORDS_UNROLLED), 1)
         sets = [[b.mutable("sum", start) for start in starts]]
@@ -149,7 +166,10 @@ class Microkernel:
         if looped:
             spacings = np.unique(np.diff(offsets)).tolist()
             listed = table("offsets", offsets)
-            with b.loop("word", looped, step=len(sets)) as first:
+            start, stop = const(0, INDEX), const(looped, INDEX)
+            if y is not None and self.blocking.skips_padding and len(sets) == 1:
+                start, stop = self.blocking.words_inside(b, y)
+            with b.loop("word", stop, start, len(sets)) as first:
                 for word, totals in ((first + way, totals) for way, totals in enumerate(sets)):
                     offset = word * spacings[0] if len(spacings) == 1 else listed[word].to(word.dtype)
                     self._multiply(totals, word, offset)

@@ -183,20 +183,20 @@ class Band:
         return self._packing._scratch(k, self._share, name, dtype, count)
 
     @contextmanager
-    def tiles(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
-        """Gives the corner of each tile's first window, and where its first output goes."""
+    def tiles(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr]]:
+        """Gives the corner of each tile's first window, where its first output goes, and its row."""
         with self._along(b, "y", 0) as y, self._along(b, "x", 1) as x:
-            yield self._at(y, x)
+            yield *self._at(y, x), y
 
     @contextmanager
     def rows(self, b: Builder) -> Iterator[tuple[Pointer, Expr]]:
-        """Like `tiles`, but only the first tile of each row."""
+        """The corner and the output of the first tile of each row."""
         with self._along(b, "y", 0) as y:
             yield self._at(y, 0)
 
     @contextmanager
     def strips(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr | int]]:
-        """Like `tiles`, but only the top tile of each column, with the column's height."""
+        """Those of the top tile of each column, with the column's height."""
         packing, rows = self._packing, self._packing.layer.window.rows.output
         is_whole = packing._axis == 1 or packing._band == rows
         top, height = (0, rows) if is_whole else (self._start, minimum(rows - self._start, packing._band))

@@ -21,6 +21,7 @@ class Words:
     layer: Geometry
     heavy: tuple[int, ...]  # those with a pair of products that may saturate, which come twice
     are_widened: bool  # int8 weights that meet int16 are stored as such
+    skips_padding: bool  # the rows of a window that lie on it, since they are zeros to the instruction
 
     @property
     def reads_past(self) -> bool:
@@ -55,7 +56,9 @@ class PackedFilters:
         # Widening takes an instruction at each use, but weights that are used once are better kept small.
         is_worth_it = layer.pixels >= _FEWEST_PIXELS_WIDENED and layer.weights.size <= _MOST_WEIGHTS_WIDENED
         must_be = layer.weights.dtype == np.int16
-        return Words(layer.geometry, self._heavy(), layer.dot.operand is INT16 and (is_worth_it or must_be))
+        are_widened, heavy = layer.dot.operand is INT16 and (is_worth_it or must_be), self._heavy()
+        skips_padding = layer.window.rows.is_padded and layer.zero_point + layer.dot.offset == 0 and not heavy
+        return Words(layer.geometry, heavy, are_widened, skips_padding)
 
     def in_blocks(self, channels: Array) -> Array:
         """[group][block][word][lane][element], for `channels` as [group][block][lane]."""
