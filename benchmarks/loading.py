@@ -12,21 +12,20 @@ import numpy as np
 
 import midge
 from tests.support import layers
-from tests.support.needs import CORPUS, HEADLINE_MODELS
+from tests.support.needs import HEADLINE_MODELS, headline
 
-# The time is the thread's own, which other work on the machine disturbs least.
 _CHILD = """
 import json, re, sys, time
-started = time.thread_time()
+started = time.perf_counter()
 import numpy
-importing = time.thread_time() - started
+importing = time.perf_counter() - started
 from midge import load
 def peak_megabytes():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-before, started = peak_megabytes(), time.thread_time()
+before, started = peak_megabytes(), time.perf_counter()
 model = load(sys.argv[1])
 model.run(*(numpy.zeros(info.shape, info.dtype) for info in model.inputs))
-print(json.dumps([importing, time.thread_time() - started, peak_megabytes() - before]))
+print(json.dumps([importing, time.perf_counter() - started, peak_megabytes() - before]))
 """
 
 
@@ -71,6 +70,7 @@ def measure(name, model, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="default: the five int8 MLPerf Tiny models")
     parser.add_argument("--growth", action="store_true", help="made-up models of up to 40 MB and 2,000 ops")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
@@ -82,8 +82,8 @@ def main():
         for ops in (500, 1000, 2000):
             measure(f"{ops} ops", long(ops), arguments.rounds)
     else:
-        for name in HEADLINE_MODELS:
-            measure(name, (CORPUS / f"models/mlperf-tiny/{name}.tflite").read_bytes(), arguments.rounds)
+        for path in arguments.models or map(headline, HEADLINE_MODELS):
+            measure(path.stem, path.read_bytes(), arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times `invoke()` on whole models, on one thread, beside LiteRT with XNNPACK and the TFLM wheel.
+"""Times `invoke()` on whole models, beside LiteRT with XNNPACK and the TFLM wheel.
 
 Each model's outputs are first compared with TFLM's or, where it has a finding, the reference engine's.
 """
@@ -29,6 +29,7 @@ def main():
     parser.add_argument("--corpus", action="store_true", help="every model of the corpus that LiteRT runs")
     parser.add_argument("--isa", choices=midge.supported_isas(), default=midge.supported_isas()[0])
     parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--threads", type=int, default=1, help="for midge and for XNNPACK")
     arguments = parser.parse_args()
     if arguments.corpus:
         paths = [CORPUS / row["path"] for row in corpus_table("index.tsv") if row["litert"] == "ok"]
@@ -44,7 +45,7 @@ def main():
     )  # it runs again on an input that it has overwritten
     for path in paths:
         try:
-            kind, *figures = measure(path, arguments.isa, arguments.rounds, with_tflm)
+            kind, *figures = measure(path, arguments.isa, arguments.rounds, with_tflm, arguments.threads)
         except midge.MidgeError as error:
             print(f"{path.stem[:39]:<40}not run: {str(error).splitlines()[0]}")
         else:
@@ -61,13 +62,15 @@ def main():
         )
 
 
-def measure(path, isa, rounds, with_tflm):
+def measure(path, isa, rounds, with_tflm, threads):
     """Prints a row. Returns the model's kind, and midge's speed over XNNPACK's and over TFLM's."""
     model, program = path.read_bytes(), load_program(path)
     kind, inputs = kind_of(program), inputs_for(program)
-    invokes = interpreters(model, inputs, isa, with_tflm=not program.findings)  # it may hang on those
+    invokes = interpreters(model, inputs, isa, not program.findings, threads)  # TFLM may hang on those
     judge = oracles.tflm if "tflm" in invokes else engines.reference
-    assert_same_runs([engines.outputs_of(midge.load(model, isa=isa).run(*inputs))], judge(model, [inputs]))
+    assert_same_runs(
+        [engines.outputs_of(midge.load(model, isa=isa, threads=threads).run(*inputs))], judge(model, [inputs])
+    )
     if not with_tflm:
         invokes.pop("tflm", None)
     peak_macs = 0

@@ -1,6 +1,7 @@
 """Times midge beside its peers. Rounds alternate, so that a noisy machine slows all alike."""
 
 import time
+from functools import partial
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
@@ -13,10 +14,10 @@ _MOST_SECONDS_A_ROUND = 0.05
 _FEWEST_ROUNDS = 10
 
 
-def interpreters(model, inputs, isa=None, with_tflm=True):
+def interpreters(model, inputs, isa=None, with_tflm=True, threads=1):
     """`invoke` of each runtime that takes the model, with its inputs set."""
-    invokes = {"midge": _with_inputs(Midge(model, isa=isa), inputs)}
-    for name, make in [("xnnpack", _litert), *[("tflm", _tflm)] * with_tflm]:
+    invokes = {"midge": _with_inputs(Midge(model, isa=isa, threads=threads), inputs)}
+    for name, make in [("xnnpack", partial(_litert, threads=threads)), *[("tflm", _tflm)] * with_tflm]:
         try:
             invokes[name] = make(model, inputs)
             invokes[name]()
@@ -25,8 +26,8 @@ def interpreters(model, inputs, isa=None, with_tflm=True):
     return invokes
 
 
-def _litert(model, inputs):
-    interpreter = LiteRT(model_content=model, num_threads=1)
+def _litert(model, inputs, threads):
+    interpreter = LiteRT(model_content=model, num_threads=threads)
     interpreter.allocate_tensors()
     for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], values)
