@@ -61,6 +61,21 @@ def test_the_ready_clock_follows_the_instruction_counts(core, tmp_path):
 
 
 @pytest.mark.emulated
+@pytest.mark.parametrize("core", ["cortex-m0", "rv32imc"])
+def test_a_layer_in_bands_gets_the_cycles_of_them_all(core, tmp_path):
+    b, rng = midge.GraphBuilder(), np.random.default_rng(0)
+    wide = layers.conv(b, rng, layers.feed(b, rng, (1, 16, 8, 2)), 24)
+    model = b.build(layers.conv(b, rng, wide, 2, size=(1, 1)))
+    shares = []
+    for optimize in ("balanced", "ram"):
+        midge.export_c(model, folder := tmp_path / optimize, target=core, optimize=optimize)
+        assert ("    MODEL_LAYER_RESUME(0);" in (folder / "model.c").read_text()) == (optimize == "ram")
+        written = run_firmware(core, folder, COUNTING_MAIN, ['MODEL_HOOKS="model_cycles.h"'], shift=5)
+        shares.append(np.frombuffer(written, np.uint32))
+    np.testing.assert_allclose(*shares, rtol=0.2)
+
+
+@pytest.mark.emulated
 def test_a_layer_too_long_for_systick_says_so(tmp_path):
     b, rng = midge.GraphBuilder(), np.random.default_rng(0)
     wide = layers.conv(b, rng, layers.feed(b, rng, (1, 16, 16, 16)), 16)

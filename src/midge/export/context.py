@@ -70,7 +70,7 @@ def pausing(prefix: str) -> c.Pausing:
             f"*resume = {number};",
             f"return {prefix}_UNFINISHED;",
         ]
-        enter = f"{prefix}_LAYER_BEGIN({layer});" if hooks else ";"
+        enter = f"{prefix}_LAYER_RESUME({layer});" if hooks else ";"
         return ["if (resume) {", *c.indent(leave), f"case {number}:", *c.indent([enter]), "}"]
 
     return lines

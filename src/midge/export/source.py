@@ -56,10 +56,14 @@ def source_files(
     program, prefix = compiled.program, name.upper()
     main, context = program.main, Context.of(compiled)
 
+    begun: set[int] = set()
+
     def with_hooks(layer: OpBlock, lines: list[str]) -> list[str]:
         if layer.number is None:
             return lines
-        return [f"{prefix}_LAYER_BEGIN({layer.number});", *lines, f"{prefix}_LAYER_END({layer.number});"]
+        hook = "RESUME" if layer.number in begun else "BEGIN"  # a later band
+        begun.add(layer.number)
+        return [f"{prefix}_LAYER_{hook}({layer.number});", *lines, f"{prefix}_LAYER_END({layer.number});"]
 
     values = {
         "name": name,
