@@ -10,6 +10,7 @@ from midge.kernels.cpu.simd.dot import SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
 from midge.kernels.cpu.simd.gemm import Blocking, Microkernel, cheapest_blocking
 from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
+from midge.kernels.cpu.simd.layer_plan import LayerPlan
 from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.steps import Conv
@@ -34,18 +35,12 @@ def _kernel(name: str, step: Conv, target: Target) -> Kernel:
     finish, tables = Finish.of(layer, blocking.channels)
     tables |= {"weights": filters.in_blocks(blocking.channels), "padding": padding_table(layer)}
     packing = InputPacking(layer.geometry, blocking.tile, blocking.words.reads_past, target.threads)
-    return shared_kernel(name, _Plan(blocking, packing, finish), step.output, [step.input], tables)
+    return shared_kernel(name, _Plan(packing, finish, blocking), step.output, [step.input], tables)
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Plan(LayerPlan):
     blocking: Blocking
-    packing: InputPacking
-    finish: Finish
-
-    @property
-    def may_recur(self) -> bool:
-        return self.finish.may_recur
 
     def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
         blocking, packing, layer = self.blocking, self.packing, self.blocking.layer

@@ -26,6 +26,7 @@ from midge.kernels.common.loops import tile_start
 from midge.kernels.cpu.simd.dot import DotProduct, Geometry, SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
 from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
+from midge.kernels.cpu.simd.layer_plan import LayerPlan
 from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
@@ -166,18 +167,12 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
     tables |= {"weights": chunking.packed_weights(layer.weights), "padding": padding_table(layer)}
     tile = (1, chunking.tile_width() * chunking.pixels)
     packing = InputPacking(layer.geometry, tile, chunking.reads_past, target.threads)
-    return shared_kernel("depthwise", _Plan(chunking, packing, finish), step.output, [step.input], tables)
+    return shared_kernel("depthwise", _Plan(packing, finish, chunking), step.output, [step.input], tables)
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Plan(LayerPlan):
     chunking: _Chunking
-    packing: InputPacking
-    finish: Finish
-
-    @property
-    def may_recur(self) -> bool:
-        return self.finish.may_recur
 
     def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
         chunking, packing, layer = self.chunking, self.packing, self.chunking.layer
