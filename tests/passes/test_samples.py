@@ -83,3 +83,9 @@ def test_it_waits_until_the_batches_repay_a_second_compilation(monkeypatch):
         model.run_batch(np.zeros((100, 33), np.int8))
         joined.append(model._engine._joined is not None)
     assert joined == [False, False, True, True]
+
+
+def test_a_limit_that_only_one_sample_keeps_to_is_no_error(monkeypatch):
+    monkeypatch.setattr("midge.limits.ARENA_BYTES.value", 2000)
+    content = Case("perceptron", perceptron).model()
+    assert not check_batch(content, *random_batches(content, 50))

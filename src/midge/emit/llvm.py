@@ -45,11 +45,9 @@ def print_module(
     kernels = [_Definition(name, text) for text, name in module.kernels.items()]
     first, *others = _dealt(kernels, most_units)
     own = [*entries, GO_ON, *(f"define internal void @{name}{text}" for name, text in first)]
-    own += [
-        f"declare hidden void @{name}{text.partition(' #0')[0]}" for unit in others for name, text in unit
-    ]
+    own += [f"declare void @{name}{text.partition(' #0')[0]}" for unit in others for name, text in unit]
     own += [*module.shares.values(), *[table_walker(module.listed)] * bool(module.listed)]
-    units = [own, *([f"define hidden void @{name}{text}" for name, text in unit] for unit in others)]
+    units = [own, *([f"define void @{name}{text}" for name, text in unit] for unit in others)]
     attributes = (
         f'attributes #0 = {{ noinline nounwind "tune-cpu"="{tune_for}" "prefer-vector-width"="512" }}'
     )

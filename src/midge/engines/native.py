@@ -19,7 +19,7 @@ from midge.engines.callbacks import Callback, Poller, failure
 from midge.engines.engine import Watch, located
 from midge.engines.forking import LOADING
 from midge.engines.team import Team
-from midge.errors import RunError
+from midge.errors import ModelError, RunError
 
 
 class NativeCode:
@@ -40,12 +40,15 @@ class NativeCode:
 
     def joined(self, count: int) -> NativeCode | None:
         """Code that takes several samples at once, if that suits a batch of this many."""
-        if not (self._joining and self._compile_for) or count < self._joining.samples:
+        if not ((joining := self._joining) and self._compile_for) or count < joining.samples:
             return None
         self._samples_seen += count
-        if self._joined is None and self._samples_seen >= self._joining.after:
-            with LOADING:
-                self._joined = self._joined or NativeCode(self._compile_for(self._joining.samples))
+        if self._joined is None and self._samples_seen >= joining.after:
+            try:
+                with LOADING:
+                    self._joined = self._joined or NativeCode(self._compile_for(joining.samples))
+            except ModelError:  # the larger arena is past a limit
+                self._joining = None
         return self._joined
 
 
