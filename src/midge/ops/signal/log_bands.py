@@ -28,6 +28,7 @@ WEIGHT_BITS, LOG_BITS = 15, 9  # after the point, in the integer form
 
 def log_bands(node: Node) -> Block:
     x = samples(node, [FLOAT32, INT32], rank=1)
+    node.tflm("refuses", "is midge's own op, which TFLM lacks.", "Use midge export.")
     is_float, options = x.dtype is FLOAT32, FlexOptions(node)
     weights = node.input(1, [FLOAT32 if is_float else INT16], "weights", rank=1)
     starts, counts = node.input(2, [INT16], "first bins", rank=1), node.input(3, [INT16], "widths", rank=1)
