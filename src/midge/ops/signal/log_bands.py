@@ -17,6 +17,7 @@ from midge.fixedpoint import floats
 from midge.ir import Builder, Expr, Pointer, clamp, const, leading_zeros, select, setting, table
 from midge.ops.common.definition import OpDef
 from midge.ops.common.flex_options import FlexOptions
+from midge.ops.common.formulas import first_input
 from midge.ops.common.node import Node
 from midge.ops.signal.filter_bank import floor_of_root
 from midge.ops.signal.operands import samples
@@ -27,8 +28,7 @@ WEIGHT_BITS, LOG_BITS = 15, 9  # after the point, in the integer form
 
 
 def log_bands(node: Node) -> Block:
-    x = samples(node, [FLOAT32, INT32], rank=1)
-    node.tflm("refuses", "is midge's own op, which TFLM lacks.", "Use midge export.")
+    x = samples(node, [first_input(node, (FLOAT32, INT32), tflm=()).dtype], rank=1)
     is_float, options = x.dtype is FLOAT32, FlexOptions(node)
     weights = node.input(1, [FLOAT32 if is_float else INT16], "weights", rank=1)
     starts, counts = node.input(2, [INT16], "first bins", rank=1), node.input(3, [INT16], "widths", rank=1)
