@@ -1,47 +1,93 @@
-"""Turns a chain of unary steps that starts from bytes into one table.
+"""Fuses elementwise steps into one table, where they start from one tensor of bytes and end in another.
 
-The float ops that a converter leaves between a DEQUANTIZE and a QUANTIZE are such a chain.
+Such are the float ops that a converter leaves between a DEQUANTIZE and a QUANTIZE, and an activation that
+comes in pieces, as swish does: x * logistic(x).
 """
 
 from dataclasses import replace
 
-from midge.dtypes import BOOL
+import numpy as np
+
+from midge.dtypes import BOOL, Array
 from midge.fixedpoint.formulas import Lookup
 from midge.ir import evaluate
-from midge.steps import Block, Map, Program, Step, Storage, identity
+from midge.steps import Block, Buffer, Map, Program, Step, Storage, View, identity, walk
 from midge.steps.base import readers_of
+
+_MOST_STEPS = 64  # in one table, which keeps the search linear
 
 
 def tabulate_chains(program: Program) -> Program:
-    readers = readers_of(program)
-    unary = {step: step for step in program.body if isinstance(step, Map) and _is_unary(step)}
-    changes: dict[Step, Block] = {}
-    for first in unary:
-        source, chain = first.inputs[0], [first]
-        if first in changes or source.dtype.size > 1 or source.dtype is BOOL:
-            continue
-        while len(following := readers[chain[-1].output.buffer]) == 1 and following[0] in unary:
-            chain.append(unary[following[0]])
-        while chain and chain[-1].output.dtype.size > 1:
-            chain.pop()
-        if len(chain) > 1:
-            results = Lookup.inputs(source.dtype)
-            for step in chain:
-                results, changes[step] = evaluate(step.formula, results), []
-            last = chain[-1]
-            changes[last] = [
-                replace(last, inputs=[source.reshape(*last.output.shape)], formula=Lookup(results))
-            ]
+    search, changes = _Search(program), dict[Step, Block]()
+    for last in reversed(program.body):
+        if last not in changes and (found := search.ending_in(last)):
+            source, chain = found
+            changes |= {step: [] for step in chain}
+            changes[last] = [_as_table(source, chain)]
     return program.replacing(changes)
 
 
-def _is_unary(step: Map) -> bool:
-    """Whether a step maps the whole of one tensor to the whole of another."""
-    return (
-        len(step.inputs) == 1
-        and step.formula is not identity
-        and all(
-            view.is_dense and view.size == view.buffer.size and view.buffer.storage is Storage.ARENA
-            for view in (step.output, *step.inputs)
-        )
-    )
+class _Search:
+    def __init__(self, program: Program) -> None:
+        self._readers = {buffer: set(steps) for buffer, steps in readers_of(program).items()}
+        self._places = {step: place for place, step in enumerate(walk(program.body))}
+        self._writers: dict[Buffer, list[Step]] = {}
+        for step in self._places:
+            for view in step.writes:
+                self._writers.setdefault(view.buffer, []).append(step)
+        self._maps: dict[Step, Map] = {s: s for s in program.body if isinstance(s, Map) and _may_join(s)}
+
+    def ending_in(self, last: Step) -> tuple[Buffer, list[Map]] | None:
+        """The most steps up to `last` whose values nobody else needs, and the bytes that they start from."""
+        if last not in self._maps or self._maps[last].output.dtype.size > 1:
+            return None
+        chain, found = [self._maps[last]], None
+        sources = _sources(chain[0])
+        while len(chain) < _MOST_STEPS and (earlier := self._only_for(chain, sources)):
+            chain.insert(0, earlier)
+            sources = sources - {earlier.output.buffer} | _sources(earlier)
+            if len(sources) == 1 and self._can_index(source := next(iter(sources)), earlier):
+                found = source, list(chain)
+        return found
+
+    def _only_for(self, chain: list[Map], sources: set[Buffer]) -> Map | None:
+        """The step that wrote the newest of `sources`, if it did so for the chain alone."""
+        newest = max(sources, key=self._last_write)
+        writers = self._writers.get(newest, [])
+        is_private = len(writers) == 1 and self._readers[newest].issubset(chain)
+        is_earlier = self._last_write(newest) < self._places[chain[0]]
+        return self._maps.get(writers[0]) if is_private and is_earlier else None
+
+    def _can_index(self, source: Buffer, first: Map) -> bool:
+        is_settled = self._last_write(source) < self._places[first]
+        return source.dtype.size == 1 and source.dtype is not BOOL and is_settled
+
+    def _last_write(self, buffer: Buffer) -> int:
+        return self._places[self._writers[buffer][-1]] if buffer in self._writers else -1
+
+
+def _as_table(source: Buffer, chain: list[Map]) -> Map:
+    values = {source: Lookup.inputs(source.dtype)}
+
+    def read(view: View) -> Array:
+        return values[view.buffer] if view.constant is None else np.full(256, view.constant.flat[0])
+
+    for step in chain:
+        values[step.output.buffer] = evaluate(step.formula, *map(read, step.inputs))
+    last = chain[-1]
+    indices = View.whole(source).reshape(*last.output.shape)
+    return replace(last, inputs=[indices], formula=Lookup(values[last.output.buffer]))
+
+
+def _may_join(step: Map) -> bool:
+    """Whether a step maps whole tensors, and perhaps single constants, to the whole of another."""
+    tensors = [view for view in step.inputs if view.constant is None or view.ends != (0, 0)]
+    return step.formula is not identity and bool(tensors) and all(map(_is_whole, [step.output, *tensors]))
+
+
+def _is_whole(view: View) -> bool:
+    return view.is_dense and 0 < view.size == view.buffer.size and view.buffer.storage is Storage.ARENA
+
+
+def _sources(step: Map) -> set[Buffer]:
+    return {view.buffer for view in step.inputs if view.constant is None}
