@@ -52,6 +52,15 @@ def test_the_tuned_kernel_is_chosen(name, isa):
     assert (info.kernels, info.declined) == ((f"{isa}.{name}",), {})
 
 
+@pytest.mark.parametrize(("kind", "name"), [("ADD", "add"), ("LEAKY_RELU", "lookup")])
+def test_bytes_that_do_not_fill_a_register_get_the_tuned_kernel(kind, name, isa):
+    def op(b, rng):
+        inputs = [layers.feed(b, rng, (16,)) for _ in range(2 if kind == "ADD" else 1)]
+        return layers.binary(b, rng, kind, *inputs) if kind == "ADD" else b.op(kind, inputs, alpha=0.3)
+
+    assert only_op(op, isa).kernels == (f"{isa}.{name}",)
+
+
 def test_each_kernel_that_declines_says_why(isa):
     info = only_op(lambda b, rng: b.op("CONV_2D", [image(b, rng), layers.feed(b, rng, (4, 3, 3, 12))]), isa)
     assert info.kernels == ("scalar.convolve",)

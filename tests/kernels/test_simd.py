@@ -12,7 +12,7 @@ from tests.ops.nn import test_convolution
 from tests.ops.reduction import test_reduce
 from tests.support import aarch64, corpus, layers, needs, oracles
 from tests.support.engines import by_meaning, prepared, target_id
-from tests.support.harness import Case, assert_same_runs
+from tests.support.harness import Case, assert_same_runs, every_case
 
 X86 = [host.AVX512_VNNI_VBMI, host.AVX512_VNNI, host.AVX_VNNI, host.AVX512, host.AVX2]
 NEON = [host.NEON_DOT, host.NEON]
@@ -33,6 +33,14 @@ def every_instruction(b, rng):
     ]
 
 
+def short_runs(b, rng):
+    """Of a quarter, a half and nearly the whole of a register, for each width of register."""
+    rows = [layers.feed(b, rng, (1, length)) for length in (4, 7, 8, 15, 16, 24, 32, 63)]
+    sums = [layers.binary(b, rng, "SUB", layers.feed(b, rng, (5, row.shape[1])), row) for row in rows]
+    return sums + [b.op("LEAKY_RELU", [row], alpha=0.3) for row in rows]
+
+
+SHORT_RUNS = Case("short-runs", short_runs)
 EVERY_INSTRUCTION = Case("every-instruction", every_instruction)
 CASES = [
     case for ops in (test_convolution, test_arithmetic, test_quantize, test_reduce) for case in ops.CASES
@@ -49,6 +57,11 @@ def test_the_kernels_are_right_by_what_each_instruction_means(target):
     EVERY_INSTRUCTION.check(by_meaning(target))
 
 
+@every_case([SHORT_RUNS])
+def test_runs_shorter_than_a_register_equal_tflm(case, engine):
+    case.check(engine)
+
+
 @pytest.mark.parametrize("target", X86, ids=target_id)
 def test_the_instructions_compile(target):
     compiled = compile_program(prepared(EVERY_INSTRUCTION.model()), target)
@@ -60,7 +73,7 @@ def test_the_instructions_compile(target):
 
 @pytest.mark.emulated
 @every_other_cpu
-@pytest.mark.parametrize("case", [EVERY_INSTRUCTION, *CASES], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [EVERY_INSTRUCTION, SHORT_RUNS, *CASES], ids=lambda case: case.name)
 def test_an_op_equals_its_judge(case, engine):
     case.check(engine)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from midge.dtypes import INT16, INT32, UINT8, Array
 from midge.fixedpoint.formulas import Lookup, ScaledProduct, ScaledSum
-from midge.ir import Pointer, evaluate, shuffle, splat, split, variable
+from midge.ir import Expr, Pointer, evaluate, part, shuffle, splat, split, variable
 from midge.ir.expr import walk
 from midge.isa import Simd, Target
 from midge.kernels.common.affine_add import HALF_BITS, fit_affine_add
@@ -16,7 +16,7 @@ from midge.kernels.common.requantize import Requantization
 from midge.kernels.cpu.simd.fp32_requantize import Fp32Formula, Fp32Requantize
 from midge.kernels.cpu.simd.requantize import FusedRequantize
 from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
-from midge.kernels.cpu.simd.stores import Saturation
+from midge.kernels.cpu.simd.stores import NOWHERE, Saturation
 from midge.kernels.cpu.vector.elementwise import MapAxes, each_vector, map_axes, require_run
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Map
@@ -29,7 +29,7 @@ def add(step: Map, target: Target) -> Kernel | None:
     simd, formula = target.simd, step.formula
     if not isinstance(formula, ScaledSum):
         return None
-    require_run(step, simd.bytes)
+    require_run(step, simd.lanes)
     affine, saturation = fit_affine_add(formula), Saturation.of(formula.output.clamp)
     halves = np.array([affine.upper, affine.lower])
     tables: dict[str, Array] = {
@@ -51,7 +51,8 @@ class _Add:
     def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
         simd, words = self.simd, 2 * self.simd.lanes
         shuffles = simd.unpack_indices(words, 1)
-        places = np.array([start + indices[::2] for start in (0, words) for indices in shuffles])
+        lanes = _lanes(simd, self.axes)
+        places = np.array([start + indices[::2] for start in range(0, lanes, words) for indices in shuffles])
         halves = [
             (
                 k.let(
@@ -62,14 +63,14 @@ class _Add:
             for half in range(2)
         ]
         shift = k.let("shift", tables["shift"].load(simd.lanes))
-        with each_vector(k, self.axes, [output, *inputs], simd.bytes) as (to, values):
+        with each_vector(k, self.axes, [output, *inputs], lanes) as (to, values):
             results = []
-            for a, b in zip(*(split(x.to(INT16), words) for x in values), strict=True):
+            for a, b in zip(*(split(_filled(x, words).to(INT16), words) for x in values), strict=True):
                 for indices in shuffles:
                     pairs = k.let("pairs", shuffle(indices, a, b))
                     upper, lower = (simd.multiply_pairs(pairs, slopes) + base for slopes, base in halves)
                     results.append((upper + (lower >> HALF_BITS)) >> shift)
-            self.saturation.store(k, simd, results, to, places, tables)
+            self.saturation.store(k, simd, results, to, np.where(places < lanes, places, NOWHERE), tables)
 
 
 def multiply(step: Map, target: Target) -> Kernel | None:
@@ -120,11 +121,22 @@ def lookup(step: Map, target: Target) -> Kernel | None:
     nodes = len(list(walk([step.formula(variable("x", dtype))])))
     if nodes <= _CHEAPER_THAN_A_TABLE and not isinstance(step.formula, Lookup):
         return None
-    require_run(step, target.simd.bytes)
+    simd, axes = target.simd, map_axes(step)
+    require_run(step, simd.lanes)
     results = evaluate(step.formula, Lookup.inputs(dtype))
 
     k = KernelBuilder("lookup")
     pointers = operands(k, step.output, step.inputs)
-    with each_vector(k, map_axes(step), pointers, target.simd.bytes) as (output, (x,)):
-        k.store(output, target.simd.look_up(results, x.bits_as(UINT8)))
+    with each_vector(k, axes, pointers, _lanes(simd, axes)) as (output, (x,)):
+        k.store(output, part(simd.look_up(results, _filled(x, simd.bytes).bits_as(UINT8)), 0, x.lanes))
     return k.finish()
+
+
+def _lanes(simd: Simd, axes: MapAxes) -> int:
+    """A register of bytes, or for a short run a half or a quarter of one."""
+    return min(simd.bytes, 1 << axes.run.extent.bit_length() - 1)
+
+
+def _filled(x: Expr, lanes: int) -> Expr:
+    """Repeated, if it has fewer lanes."""
+    return shuffle(np.arange(max(lanes, x.lanes)) % x.lanes, x)
