@@ -44,6 +44,7 @@ class TapRange:
 @dataclass(frozen=True)
 class Pixel:
     index: Expr  # among the output's pixels
+    place: tuple[Expr, Expr]  # its row and column
     _image: Expr
     rows: TapRange
     columns: TapRange
@@ -75,4 +76,4 @@ def each_pixel(b: Builder, batch: int, window: Window) -> Iterator[Pixel]:
         rows = TapRange.at(b, y, window.rows, "y", "height")
         with b.loop("x", width) as x:
             columns = TapRange.at(b, x, window.columns, "x", "width")
-            yield Pixel(b.let("pixel", (image * height + y) * width + x), image, rows, columns)
+            yield Pixel(b.let("pixel", (image * height + y) * width + x), (y, x), image, rows, columns)

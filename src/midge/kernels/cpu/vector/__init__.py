@@ -2,11 +2,12 @@
 
 from midge import steps
 from midge.isa import Backend, KernelFamily
+from midge.kernels.cpu.vector.convolution import direct_convolution
 from midge.kernels.cpu.vector.elementwise import elementwise, indexed, pad, routine
+from midge.kernels.cpu.vector.pool import pool
 from midge.kernels.cpu.vector.reduce import reduce_columns, reduce_runs
 from midge.kernels.cpu.vector.scan import scan_columns, scan_rows
 from midge.kernels.cpu.vector.transpose import transpose
-from midge.kernels.cpu.vector.windows import direct_convolution, pool
 
 VECTOR_KERNELS = KernelFamily(
     None,

@@ -1,19 +1,18 @@
-"""Convolution and pooling, with a channel in each lane. Lanes sum in TFLM's order, so floats are exact too.
+"""Convolution with a channel in each lane. Lanes sum in TFLM's order, so floats are exact too.
 
 Weights:  [group][tile of channels][tap][input channel][lane]
 """
 
 import numpy as np
 
-from midge.dtypes import INT32
 from midge.ir import const, splat, table
 from midge.isa import Target
-from midge.kernels.common.loops import operands, tile_start, tiles
+from midge.kernels.common.loops import operands, tile_start
 from midge.kernels.common.window import each_pixel
 from midge.kernels.cpu.vector.elementwise import REGISTERS_A_VALUE
 from midge.kernels.generic import product
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
-from midge.steps import Conv, Pool
+from midge.steps import Conv
 
 
 def direct_convolution(step: Conv, target: Target) -> Kernel:
@@ -49,18 +48,4 @@ def direct_convolution(step: Conv, target: Target) -> Kernel:
             biased = total if bias is None else total + (bias + channel).load(lanes)
             result = step.epilogue(biased, lambda name, values: (table(name, values) + channel).load(lanes))
             k.store(output + (pixel.index * outputs + channel), result)
-    return k.finish()
-
-
-def pool(step: Pool, target: Target) -> Kernel:
-    k = KernelBuilder("pool")
-    output, source = operands(k, step.output, [step.input])
-    batch, _, _, channels = step.input.shape
-    lanes = min(channels, REGISTERS_A_VALUE * target.simd.bytes // step.accumulator.size)
-    with each_pixel(k, batch, step.window) as pixel, tiles(k, "channel", channels, lanes) as channel:
-        total = k.mutable("total", splat(step.combine.start(step.accumulator), lanes))
-        with pixel.each_tap(k) as (_, at):
-            values = (source + (at * channels + channel)).load(lanes)
-            k.assign(total, step.combine(total, values.to(step.accumulator)))
-        k.store(output + (pixel.index * channels + channel), step.finish(total, pixel.tap_count.to(INT32)))
     return k.finish()
