@@ -55,14 +55,15 @@ def deep(b):
     return dense(b, b.op("MAX_POOL_2D", [x], filter_height=4, filter_width=4, stride_h=4, stride_w=4), 10)
 
 
-def small_difference(b, x):
+def small_difference(b, x, y):
     large = b.op("MUL", [x, 100.0])
-    return b.op("SUB", [b.op("ADD", [large, b.op("TANH", [x])], name="sum"), large])
+    return b.op("SUB", [b.op("ADD", [large, b.op("TANH", [y])], name="sum"), large])
 
 
 def cancelling(b):
     """Layers that int8 suits, and then ops that it does not."""
-    return small_difference(b, dense(b, dense(b, b.input((1, 16)), 64, "RELU"), 16))
+    x = dense(b, dense(b, b.input((1, 16)), 64, "RELU"), 16)
+    return small_difference(b, x, x)
 
 
 @pytest.mark.parametrize("activation", ["RELU", "HARD_SWISH", "swish"])
@@ -198,7 +199,8 @@ def test_a_budget_of_flash_is_met_with_as_few_4_bit_layers_as_it_takes():
 
 
 def test_a_budget_of_ram_keeps_large_tensors_narrow():
-    model = model_of(lambda b: small_difference(b, b.input((1, 2048))))
+    """With one input, the whole model would become one table."""
+    model = model_of(lambda b: small_difference(b, b.input((1, 2048)), b.input((1, 2048))))
     data = samples_for(model)
     wide = midge.quantize(model, data, max_loss=2)
     held = nearest(model, data, max_loss=2, ram=wide.check.ram_bytes - 3000)
