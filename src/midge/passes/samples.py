@@ -16,8 +16,8 @@ _CACHED_BYTES = 256 << 10
 
 def samples_worth_joining(program: Program, arena_bytes: int) -> int:
     """1 if the program cannot take more at once, or would gain little."""
-    ports = [*program.inputs, *program.outputs]
-    if program.state or not all(map(_is_whole, ports)) or not all(map(_can_join, program.body)):
+    has_whole_ports = all(view.is_whole_tensor for view in (*program.inputs, *program.outputs))
+    if program.state or not has_whole_ports or not all(map(_can_join, program.body)):
         return 1
     thin = [step for step in program.body if isinstance(step, Conv) and _is_thin(step)]
     if sum(step.work for step in thin) <= _LEAST_THIN_SHARE * sum(step.work for step in program.body):
@@ -64,14 +64,10 @@ def _can_join(step: Step) -> bool:
         return False
     if isinstance(step, Conv | Pool):
         has_constants = all(view.constant is not None for view in step.reads[1:])
-        return has_constants and _is_whole(step.input) and _is_whole(step.output)
-    return isinstance(step, Map) or (isinstance(step, Pad | Reduce) and _is_whole(step.output))
+        return has_constants and step.input.is_whole_tensor and step.output.is_whole_tensor
+    return isinstance(step, Map) or (isinstance(step, Pad | Reduce) and step.output.is_whole_tensor)
 
 
 def _is_thin(step: Conv) -> bool:
     pixels = step.output.size // max(step.output.shape[3], 1)
     return step.window.is_pointwise and step.groups == 1 and pixels <= _MOST_THIN_PIXELS
-
-
-def _is_whole(view: View) -> bool:
-    return view.buffer.storage is Storage.ARENA and view.is_dense and 0 < view.size == view.buffer.size

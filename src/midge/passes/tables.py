@@ -11,7 +11,7 @@ import numpy as np
 from midge.dtypes import BOOL, Array
 from midge.fixedpoint.formulas import Lookup
 from midge.ir import evaluate
-from midge.steps import Block, Buffer, Map, Program, Step, Storage, View, identity, walk
+from midge.steps import Block, Buffer, Map, Program, Step, View, identity, walk
 from midge.steps.base import readers_of
 
 _MOST_STEPS = 64  # in one table, which keeps the search linear
@@ -82,11 +82,8 @@ def _as_table(source: Buffer, chain: list[Map]) -> Map:
 def _may_join(step: Map) -> bool:
     """Whether a step maps whole tensors, and perhaps single constants, to the whole of another."""
     tensors = [view for view in step.inputs if view.constant is None or view.ends != (0, 0)]
-    return step.formula is not identity and bool(tensors) and all(map(_is_whole, [step.output, *tensors]))
-
-
-def _is_whole(view: View) -> bool:
-    return view.is_dense and 0 < view.size == view.buffer.size and view.buffer.storage is Storage.ARENA
+    are_whole = all(view.is_whole_tensor for view in (step.output, *tensors))
+    return step.formula is not identity and bool(tensors) and are_whole
 
 
 def _sources(step: Map) -> set[Buffer]:

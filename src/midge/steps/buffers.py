@@ -66,6 +66,11 @@ class View:
         return all(n <= 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True))
 
     @property
+    def is_whole_tensor(self) -> bool:
+        """Whether it is all of a buffer in the arena, in order, and not empty."""
+        return self.buffer.storage is Storage.ARENA and self.is_dense and 0 < self.size == self.buffer.size
+
+    @property
     def ends(self) -> tuple[int, int]:
         """How far its lowest and its highest element lie from its first, if it has any."""
         spans = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
