@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, TypeGuard
 
-from midge.steps import Block, Buffer, Conv, Map, Pool, Step, Storage, View, Window, WindowAxis, copy
+from midge.steps import Block, Buffer, Conv, Map, Pool, Step, View, Window, WindowAxis, copy
 from midge.steps.base import Readers
 
 RowWise: TypeAlias = Conv | Pool | Map
@@ -28,8 +28,8 @@ def is_row_wise(step: Step) -> TypeGuard[RowWise]:
 
 
 def _is_image(view: View) -> bool:
-    is_whole = view.is_dense and view.size == view.buffer.size and view.buffer.storage is Storage.ARENA
-    return is_whole and len(view.shape) == 4 and view.shape[0] == 1 and view.shape[2] >= _FEWEST_COLUMNS
+    shape = view.shape
+    return view.is_whole_tensor and len(shape) == 4 and shape[0] == 1 and shape[2] >= _FEWEST_COLUMNS
 
 
 class _Band(NamedTuple):
