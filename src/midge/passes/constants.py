@@ -2,13 +2,13 @@
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from midge import limits
-from midge.steps import Block, Buffer, Indexed, Map, Program, Step, Storage, View, Workspace, walk
+from midge.steps import Block, Buffer, Indexed, Map, Program, Step, Storage, View, Workspace
+from midge.steps.base import writers_of
 
 _LONG_ENOUGH, _TOO_LONG = 64, 1 << 14  # elements
 
@@ -20,7 +20,7 @@ def widen_constants(program: Program) -> Program:
 
 class _Widening:
     def __init__(self, program: Program) -> None:
-        self._writers = Counter(view.buffer for step in walk(program.body) for view in step.writes)
+        self._writers = writers_of(program)
         self._interface = {view.buffer for view in program.inputs + program.outputs}
         self._constants: dict[Buffer, Buffer] = {}
         self._room = limits.MAX_WIDENED_BYTES
@@ -44,7 +44,7 @@ class _Widening:
             and any(view.buffer.size >= buffer.size for view in step.inputs)
             and buffer.storage is Storage.ARENA
             and buffer not in self._interface
-            and (self._writers[buffer], step.output.size) == (1, buffer.size)
+            and (len(self._writers[buffer]), step.output.size) == (1, buffer.size)
             and buffer.nbytes <= self._room
         )
 

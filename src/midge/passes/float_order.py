@@ -1,17 +1,13 @@
 """Finds the float steps whose rounding cannot reach an integer, and lets their kernels reorder sums."""
 
-from collections import defaultdict
 from dataclasses import replace
 
-from midge.steps import Block, Buffer, Program, Step, walk
+from midge.steps import Block, Program, walk
+from midge.steps.base import writers_of
 
 
 def free_float_order(program: Program) -> Program:
-    steps = list(walk(program.body))
-    writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
-    for step in steps:
-        for view in step.writes:
-            writers[view.buffer].append(step)
+    steps, writers = walk(program.body), writers_of(program)
     pending = [step for step in steps if any(not view.dtype.is_float for view in step.writes)]
     ordered = set(pending)
     while pending:

@@ -30,7 +30,7 @@ from midge.steps import (
     identity,
     walk,
 )
-from midge.steps.base import readers_of
+from midge.steps.base import readers_of, writers_of
 from midge.steps.conv import Widening
 
 
@@ -95,12 +95,11 @@ def _takes_palette(step: Conv) -> bool:
 
 def widen_in_kernels(program: Program) -> Program:
     """The steps that use float16 or quantized constants widen each as they read it, so it takes no RAM."""
-    writers = Counter(view.buffer for step in walk(program.body) for view in step.writes)
     interface = {view.buffer for view in program.inputs + program.outputs}
     private = {
         buffer
-        for buffer, count in writers.items()
-        if count == 1 and buffer.storage is Storage.ARENA and buffer not in interface
+        for buffer, writers in writers_of(program).items()
+        if len(writers) == 1 and buffer.storage is Storage.ARENA and buffer not in interface
     }
     fusion = _Fusion(private)
     program = replace(program, body=fusion.block(program.body))

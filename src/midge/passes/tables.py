@@ -12,7 +12,7 @@ from midge.dtypes import BOOL, Array
 from midge.fixedpoint.formulas import Lookup
 from midge.ir import evaluate
 from midge.steps import Block, Buffer, Map, Program, Step, View, identity, walk
-from midge.steps.base import readers_of
+from midge.steps.base import readers_of, writers_of
 
 _MOST_STEPS = 64  # in one table, which keeps the search linear
 
@@ -29,12 +29,8 @@ def tabulate_chains(program: Program) -> Program:
 
 class _Search:
     def __init__(self, program: Program) -> None:
-        self._readers = {buffer: set(steps) for buffer, steps in readers_of(program).items()}
+        self._readers, self._writers = readers_of(program), writers_of(program)
         self._places = {step: place for place, step in enumerate(walk(program.body))}
-        self._writers: dict[Buffer, list[Step]] = {}
-        for step in self._places:
-            for view in step.writes:
-                self._writers.setdefault(view.buffer, []).append(step)
         self._maps: dict[Step, Map] = {s: s for s in program.body if isinstance(s, Map) and _may_join(s)}
 
     def ending_in(self, last: Step) -> tuple[Buffer, list[Map]] | None:
@@ -53,8 +49,8 @@ class _Search:
     def _only_for(self, chain: list[Map], sources: set[Buffer]) -> Map | None:
         """The step that wrote the newest of `sources`, if it did so for the chain alone."""
         newest = max(sources, key=self._last_write)
-        writers = self._writers.get(newest, [])
-        is_private = len(writers) == 1 and self._readers[newest].issubset(chain)
+        writers = self._writers[newest]
+        is_private = len(writers) == 1 and all(reader in chain for reader in self._readers[newest])
         is_earlier = self._last_write(newest) < self._places[chain[0]]
         return self._maps.get(writers[0]) if is_private and is_earlier else None
 
@@ -63,7 +59,8 @@ class _Search:
         return source.dtype.size == 1 and source.dtype is not BOOL and is_settled
 
     def _last_write(self, buffer: Buffer) -> int:
-        return self._places[self._writers[buffer][-1]] if buffer in self._writers else -1
+        writers = self._writers[buffer]
+        return self._places[writers[-1]] if writers else -1
 
 
 def _as_table(source: Buffer, chain: list[Map]) -> Map:

@@ -183,3 +183,12 @@ def readers_of(program: Program) -> Readers:
     for view in program.outputs:
         readers[view.buffer].append(None)
     return readers
+
+
+def writers_of(program: Program) -> defaultdict[Buffer, list[Step]]:
+    """Who writes each buffer, in the order of `walk`. A step is listed once for each view."""
+    writers: defaultdict[Buffer, list[Step]] = defaultdict(list)
+    for step in walk(program.body):
+        for view in step.writes:
+            writers[view.buffer].append(step)
+    return writers
