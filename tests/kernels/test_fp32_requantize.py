@@ -31,6 +31,13 @@ def staircases(b, rng):
     return outputs + [layers.binary(b, rng, "MUL", *factors, activation) for activation in ("NONE", "RELU6")]
 
 
+def far_past_the_clamp(b, rng):
+    """The lowest and the highest inputs give results that int16 cannot hold."""
+    x, scales = b.input((8, 64), "int8", Quantization(1, 3)), Quantization(rng.uniform(0.1, 0.9, 20))
+    weights = b.constant(rng.integers(1, 128, (20, 64)) * rng.choice([-1, 1], (20, 1)), "int8", scales)
+    return b.op("FULLY_CONNECTED", [x, weights], quantization=Quantization(1, 11))
+
+
 MODEL = Case("staircases", staircases).model
 TARGETS = [target for target in host.runnable_targets() if target.simd]
 ENGINES = {
@@ -42,6 +49,11 @@ ENGINES = {
 @pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
 def test_every_sum_gives_tflms_integer(engine):
     assert_same_runs(engine(MODEL(), RUNS), oracles.tflm(MODEL(), RUNS))
+
+
+@pytest.mark.parametrize("engine", ENGINES.values(), ids=ENGINES)
+def test_a_result_past_int16_saturates(engine):
+    Case("far past the clamp", far_past_the_clamp).check(engine)
 
 
 def test_it_does_with_a_single_rounding_too():

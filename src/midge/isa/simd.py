@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from midge.dtypes import BOOL, FLOAT64, INT16, INT32, UINT8, Array, DType
+from midge.dtypes import BOOL, INT16, INT32, UINT8, Array, DType
 from midge.fixedpoint.rounding import multiply_q31
 from midge.ir import Expr, Intrinsic, clamp, select, shuffle, table
 
@@ -24,7 +24,6 @@ class Simd:
     byte_operand: DType | None = None  # what `dot_bytes` takes, if the CPU has it
     has_byte_permute: bool = False
     has_q31_multiply: bool = False
-    rounds_down: bool = False  # an instruction can say so, as `floor_of_multiply_add` needs to be quick
 
     @property
     def lanes(self) -> int:
@@ -58,6 +57,11 @@ class Simd:
         a, b = (clamp(value, dtype.min, dtype.max).to(dtype) for value in (a, b))
         return shuffle(self.pack_order(lanes, lanes + len(lanes)), a, b)
 
+    def pack_low_halves(self, a: Expr, b: Expr) -> Expr:
+        """The low 16 bits of each int32 lane of two vectors, in `pack_order`."""
+        halves = 2 * np.arange(a.lanes)
+        return shuffle(self.pack_order(halves, halves + 2 * a.lanes), a.bits_as(INT16), b.bits_as(INT16))
+
     def pack_order(self, a: Array, b: Array) -> Array:
         """Labels for the lanes of two vectors, in the order that `pack` leaves them."""
         sections = self.bytes // SECTION_BYTES
@@ -79,11 +83,6 @@ class Simd:
     def fused_multiply_add(self, a: Expr, b: Expr, c: Expr) -> Expr:
         """a * b + c in float32, rounded once."""
         return Intrinsic(a.dtype, a.lanes, (a, b, c), f"llvm.fma.v{a.lanes}f32")
-
-    def floor_of_multiply_add(self, a: Expr, b: Expr, c: Expr) -> Expr:
-        """The int32 at or below a * b + c, which must fit. Past 2**24 its last bits may be lost."""
-        exact = a.to(FLOAT64) * b.to(FLOAT64) + c.to(FLOAT64)
-        return Intrinsic(FLOAT64, a.lanes, (exact,), f"llvm.floor.v{a.lanes}f64").to(INT32)
 
     def round(self, x: Expr) -> Expr:
         """The nearest int32 to each float32. What has none saturates, or gives the lowest or 0."""

@@ -9,7 +9,7 @@ from midge.dtypes import INT8, INT16, INT32, INT64, UINT8, Array, DType
 from midge.ir import Expr, Intrinsic, const, select, shuffle, splat, table
 from midge.isa.simd import SECTION_BYTES, Simd
 
-_NEAREST, _DOWN = const(4, INT32), const(9, INT32)  # roundings of AVX-512. The first is the thread's own.
+_EVERY_LANE, _THREADS_ROUNDING = const(-1, INT16), const(4, INT32)  # which is to the nearest
 
 
 class X86(Simd):
@@ -39,10 +39,8 @@ class X86(Simd):
     def round(self, x: Expr) -> Expr:
         if self.bytes == 32:
             return Intrinsic(INT32, 8, (x,), "llvm.x86.avx.cvt.ps2dq.256")
-        return _to_int32(x, _NEAREST)
-
-    def floor_of_multiply_add(self, a: Expr, b: Expr, c: Expr) -> Expr:
-        return _to_int32(Intrinsic(a.dtype, 16, (a, b, c, _DOWN), "llvm.x86.avx512.vfmadd.ps.512"), _DOWN)
+        args = (x, splat(const(0, INT32), 16), _EVERY_LANE, _THREADS_ROUNDING)
+        return Intrinsic(INT32, 16, args, "llvm.x86.avx512.mask.cvtps2dq.512")
 
     def _name(self, instruction: str) -> str:
         return f"llvm.x86.avx512.{instruction}.512" if self.bytes == 64 else f"llvm.x86.avx2.{instruction}"
@@ -66,12 +64,6 @@ class X86(Simd):
             args = ((repeated + row * self.bytes).load(self.bytes), index - row * SECTION_BYTES)
             terms.append(Intrinsic(args[0].dtype, self.bytes, args, self._name("pshuf.b")))
         return reduce(operator.xor, terms)
-
-
-def _to_int32(x: Expr, rounding: Expr) -> Expr:
-    every_lane = const(-1, INT16)
-    args = (x, splat(const(0, INT32), 16), every_lane, rounding)
-    return Intrinsic(INT32, 16, args, "llvm.x86.avx512.mask.cvtps2dq.512")
 
 
 def upper_halves(even: Expr, odd: Expr) -> Expr:

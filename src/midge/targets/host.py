@@ -15,7 +15,7 @@ from midge.kernels.cpu.vector import VECTOR_KERNELS
 
 _desktop = partial(Target, backend=Backend.LLVM, kernel_families=(SIMD_KERNELS, VECTOR_KERNELS), alignment=64)
 _x86 = partial(_desktop, replacements={multiply_q31: multiply_q31_in_place})
-_ymm, _zmm = partial(X86, bytes=32, registers=16), partial(X86, bytes=64, registers=32, rounds_down=True)
+_ymm, _zmm = partial(X86, bytes=32, registers=16), partial(X86, bytes=64, registers=32)
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")

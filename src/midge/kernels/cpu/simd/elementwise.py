@@ -85,7 +85,7 @@ def multiply(step: Map, target: Target) -> Kernel | None:
     requantize = exact and Fp32Requantize.fit(exact, channel)
     if not requantize:
         raise Declined("no float32 multiply-add gives TFLM's result for every product")
-    saturation = Saturation.of(formula.output.clamp)
+    saturation = Saturation.of(formula.output.clamp, requantize.formula.gives_low_halves)
     tables = saturation.tables(formula.output.clamp, simd) | requantize.tables(np.zeros(simd.lanes, int))
     tables["offsets"] = np.array([*formula.zero_points, *requantize.head_start], np.int32)
     plan = _Multiply(map_axes(step), requantize.formula, saturation)

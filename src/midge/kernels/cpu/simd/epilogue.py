@@ -35,11 +35,13 @@ class Finish:
         channels = channels.reshape(-1, dot.lanes)
         bias = layer.bias if accumulator.is_float else layer.folded_bias(dot.offset)
         tables: dict[str, Array] = {}
-        saturation = None
+        saturation, requantize = None, _quickest_requantize(layer)
         if isinstance(epilogue, Requantize) and epilogue.clamp.dtype in (INT8, UINT8, INT16):
-            saturation = Saturation.of(epilogue.clamp)
+            saturation = Saturation.of(
+                epilogue.clamp, bool(requantize and requantize.formula.gives_low_halves)
+            )
             tables |= saturation.tables(epilogue.clamp, dot.simd)
-        if requantize := _quickest_requantize(layer):
+        if requantize:
             bias = bias + requantize.head_start
             tables |= requantize.tables(channels)
         tables["bias"] = bias.astype(accumulator.numpy)[channels]

@@ -91,6 +91,7 @@ class FusedFormula:
 
     simd: Simd
     needs_sign: bool
+    gives_low_halves = False
 
     @cached_property
     def order(self) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,10 +25,11 @@ class Saturation:
     dtype: DType
     has_low: bool = False
     has_high: bool = False
+    takes_low_halves: bool = False  # of the lanes, as int16
 
     @classmethod
-    def of(cls, clamp: Clamp) -> Saturation:
-        return cls(clamp.dtype, clamp.low > clamp.dtype.min, clamp.high < clamp.dtype.max)
+    def of(cls, clamp: Clamp, takes_low_halves: bool = False) -> Saturation:
+        return cls(clamp.dtype, clamp.low > clamp.dtype.min, clamp.high < clamp.dtype.max, takes_low_halves)
 
     def tables(self, clamp: Clamp, simd: Simd) -> dict[str, Array]:
         ends = (("low", clamp.low, self.has_low), ("high", clamp.high, self.has_high))
@@ -44,7 +46,12 @@ class Saturation:
             for dtype in dict.fromkeys([INT16, self.dtype]):
                 if len(values) % 2:
                     values, labels = [*values, values[-1]], [*labels, np.full_like(labels[-1], NOWHERE)]
-                values = [simd.pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
+                pack = (
+                    simd.pack_low_halves
+                    if dtype is INT16 and self.takes_low_halves
+                    else partial(simd.pack, dtype=dtype)
+                )
+                values = [pack(values[i], values[i + 1]) for i in range(0, len(values), 2)]
                 labels = [simd.pack_order(*labels[i : i + 2]) for i in range(0, len(labels), 2)]
             (packed,) = values
             if self.has_low:
