@@ -165,6 +165,8 @@ CASES = [
         for channels in (3, 8, 16, 40, 100)
         for stride in (1, 2)
     ),
+    depthwise((2, 5, 14, 88), padding="VALID"),
+    depthwise((1, 7, 9, 72), size=(1, 1)),
     depthwise((2, 8, 7, 32), stride=(2, 3), activation="RELU", zero_point=-128),
     depthwise((1, 7, 7, 5), 3, dilation=2, activation="RELU6"),
     depthwise((1, 5, 5, 30), 5, size=(2, 2), padding="VALID"),

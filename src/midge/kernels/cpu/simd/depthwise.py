@@ -1,6 +1,6 @@
 """Depthwise convolution with dot instructions.
 
-A chunk is a register of packed input: the channels of one pixel, or of a few if they are narrow.
+A chunk is a register of packed input: some channels of one pixel, or of a few neighbours.
 The chunks under several taps are interleaved, so that each int32 lane holds the taps of one channel,
 and one dot instruction adds them all. The kernel walks down the image, and keeps the interleavings that
 the next row of output needs again.
@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 _MOST_TAPS = 256  # every tap is unrolled
 _MOST_DOTS_A_TILE = 50
+_MOST_REGISTERS_A_SPAN = 12  # each has weights of its own
 
 
 @dataclass(frozen=True)
@@ -61,21 +62,32 @@ class _Chunking:
     def multiplier(self) -> int:
         return self.layer.outputs // self.layer.inputs
 
+    @cached_property
+    def pixels(self) -> int:
+        """The neighbours whose channels are cut into chunks together, so that few lanes stay empty."""
+        columns, inputs = self.layer.window.columns, self.layer.inputs
+        if columns.stride == self.multiplier == 1:
+            most = max(min(_MOST_REGISTERS_A_SPAN * self.size // inputs, columns.output), 1)
+            return min(
+                range(1, most + 1), key=lambda n: -(-columns.output // n) * -(-n * inputs // self.size)
+            )
+        # A chunk's inputs must lie within two registers.
+        within_reach = max(2 * self.size - inputs, 0) // (columns.stride * inputs) + 1
+        return max(min(self.size // self.layer.outputs, columns.output, within_reach), 1)
+
+    @property
+    def span(self) -> int:
+        """The outputs of those pixels."""
+        return self.pixels * self.layer.outputs
+
     @property
     def block(self) -> int:
-        """Output channels in a chunk. It starts and ends with an input channel."""
-        return min(self.layer.outputs, self.size - self.size % self.multiplier)
+        """Outputs in a chunk. It starts and ends with an input channel."""
+        return min(self.span, self.size - self.size % self.multiplier)
 
     @cached_property
     def block_starts(self) -> Array:
-        return np.minimum(np.arange(0, self.layer.outputs, self.block), self.layer.outputs - self.block)
-
-    @property
-    def pixels(self) -> int:
-        """The pixels in a chunk. Their inputs must lie within two registers."""
-        columns, inputs = self.layer.window.columns, self.layer.inputs
-        within_reach = max(2 * self.size - inputs, 0) // (columns.stride * inputs) + 1
-        return max(min(self.size // self.layer.outputs, columns.output, within_reach), 1)
+        return np.minimum(np.arange(0, self.span, self.block), self.span - self.block)
 
     @cached_property
     def bundles(self) -> list[list[Tap]]:
@@ -106,24 +118,27 @@ class _Chunking:
     @cached_property
     def channels(self) -> Array:
         """[block][vector][lane]."""
-        return np.asarray(self.block_starts[:, None, None] + self.elements % self.block)
+        return np.asarray(
+            (self.block_starts[:, None, None] + self.elements % self.block) % self.layer.outputs
+        )
 
     @property
     def places(self) -> Array:
-        return np.where(self.elements < self.pixels * self.block, self.elements, NOWHERE)
+        return np.where(self.elements < self.block, self.elements, NOWHERE)
 
     def load(self, pointer: Pointer) -> Expr:
         """A chunk, with strided pixels drawn together and multiplied channels repeated."""
-        pixel, channel = np.divmod(np.arange(self.pixels * self.block), self.block)
+        pixel, channel = np.divmod(np.arange(self.block), self.layer.outputs)
         picks = pixel * self.layer.window.columns.stride * self.layer.inputs + channel // self.multiplier
         picks = np.append(picks, np.arange(len(picks), self.size))
         second = (pointer + self.size).load(self.size) if picks.max() >= self.size else None
-        return shuffle(picks, pointer.load(self.size), second)
+        chunk, dot = shuffle(picks, pointer.load(self.size), second), self.layer.dot
+        return chunk if chunk.dtype is dot.operand else dot.as_operand(chunk)
 
     @property
     def reads_past(self) -> bool:
         is_strided = self.pixels > 1 and self.layer.window.columns.stride > 1
-        return is_strided or self.multiplier > 1 or self.pixels * self.block < self.size
+        return is_strided or self.multiplier > 1 or self.block < self.size
 
     def packed_weights(self, filters: Array) -> Array:
         dtype = np.int8 if self.depth == 4 else self.layer.dot.operand.numpy
@@ -166,7 +181,7 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
     finish, tables = Finish.of(layer, chunking.channels)
     tables |= {"weights": chunking.packed_weights(layer.weights), "padding": padding_table(layer)}
     tile = (1, chunking.tile_width() * chunking.pixels)
-    packing = InputPacking(layer.geometry, tile, chunking.reads_past, target.threads)
+    packing = InputPacking(layer.geometry, tile, chunking.reads_past, target.threads, converts=True)
     return shared_kernel("depthwise", _Plan(packing, finish, chunking), step.output, [step.input], tables)
 
 
@@ -189,7 +204,7 @@ class _Plan(LayerPlan):
             k.loop("block", len(chunking.block_starts)) as block,
             band.strips(k) as (corner, place, height),
         ):
-            channel = tile_start(k, block * chunking.block, layer.outputs, chunking.block)
+            channel = tile_start(k, block * chunking.block, chunking.span, chunking.block)
             top = k.point("top", corner + channel / chunking.multiplier)
             filters = k.point("filters", tables["weights"] + block * (len(chunking.bundles) * depth * size))
             vectors = [block * depth + v for v in range(depth)]

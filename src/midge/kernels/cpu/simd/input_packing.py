@@ -40,6 +40,7 @@ class InputPacking:
     tile: tuple[int, int]  # the rows and columns of output that a kernel takes at once
     reads_past: bool  # the taps, into values that it ignores
     threads: int
+    converts: bool = False  # the kernel can bring the input to the operand's type itself
 
     @property
     def row_stride(self) -> int:
@@ -127,7 +128,7 @@ class InputPacking:
 
     def _allocate(self, k: KernelBuilder, share: Expr, image_size: int) -> Pointer | None:
         dot, size = self.layer.dot, self._lines * self._line
-        if dot.operand is self.layer.dtype and not (self._is_padded or self.reads_past):
+        if (self.converts or dot.operand is self.layer.dtype) and not (self._is_padded or self.reads_past):
             return None
         if size > max(_ALWAYS_ROOM_FOR, 16 * image_size):
             raise Declined("its padding is many times the size of the image")
