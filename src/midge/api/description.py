@@ -62,7 +62,10 @@ def _kernels(program: Program, compiled: Compiled | None) -> tuple[KernelInfo, .
     for step in walk(program.body):
         if isinstance(step, Computation):
             choice = compiled.choices[step] if compiled else None
-            names[step.origin].append(choice.name if choice else f"reference.{type(step).__name__.lower()}")
+            for part in step.parts:
+                names[part.origin].append(
+                    choice.name if choice else f"reference.{type(step).__name__.lower()}"
+                )
             declined[step.origin].update(choice.declined if choice else {})
     return tuple(
         KernelInfo(op.subgraph, op.index, op.kind, tuple(dict.fromkeys(names[op])), declined[op])

@@ -43,6 +43,7 @@ class Keep(enum.Enum):
 class CompileOptions:
     keep: Keep = Keep.INPUTS
     samples: int = field(default=1, kw_only=True)  # that an invoke takes: see passes/samples.py
+    fuses: bool = field(default=True, kw_only=True)  # False keeps each op's time and memory its own
     goal: Goal = Goal.BALANCED
     arena_budget: int | None = None  # one that cannot be met gives the smallest arena that was found
     fast_bytes: int | None = None  # the size of a second, faster region for the hottest buffers

@@ -1,6 +1,6 @@
 """The compiler's stages, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from midge import limits
 from midge.compiler.banding import Banding
 from midge.compiler.blob import Blob, needs_general_scaling, with_values_in_a_blob
 from midge.compiler.calls import Calls
+from midge.compiler.fusion import fuse
 from midge.compiler.layout import Layout, lay_out, with_fast_region
 from midge.compiler.options import CompileOptions, Goal, Keep
 from midge.compiler.proof import prove
@@ -75,8 +76,11 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
     program = program if options.keep is Keep.TENSORS else _simplified(program, target, options)
     if options.samples > 1:
         program = join_samples(program, options.samples)
-    plan = unbanded = _plan(free_float_order(program), target, options)
+    program, fused = free_float_order(program), None
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
+    if options.fuses and options.keep is not Keep.TENSORS and budget is None and not target.has_scarce_memory:
+        program, fused = fuse(program, target)
+    plan = unbanded = _plan(program, target, options, fused)
     if budget is not None and plan.layout.arena_bytes > budget:
         plan = _in_bands(plan, target, options, budget)
     elif target.has_scarce_memory and options.goal is Goal.BALANCED and options.keep is not Keep.TENSORS:
@@ -132,11 +136,13 @@ def _simplified(program: Program, target: Target, options: CompileOptions) -> Pr
     return remove_dead_filters(program, target.channel_granule)
 
 
-def _plan(program: Program, target: Target, options: CompileOptions) -> _Plan:
+def _plan(
+    program: Program, target: Target, options: CompileOptions, fused: Mapping[Step, Choice] | None = None
+) -> _Plan:
     # Generic kernels take the least flash. But a tuned Map is hardly larger, and may need no float routines.
     smallest = replace(target, kernel_families=()) if options.goal is Goal.FLASH else target
     choices: dict[Step, Choice] = {
-        step: select_kernel(step, target if isinstance(step, Map) else smallest)
+        step: (fused or {}).get(step) or select_kernel(step, target if isinstance(step, Map) else smallest)
         for step in walk(program.reset + program.body)
         if isinstance(step, Computation)
     }

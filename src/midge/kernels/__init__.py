@@ -4,6 +4,6 @@
 """
 
 from midge.kernels.kernel import Kernel
-from midge.kernels.select import Choice, select_kernel
+from midge.kernels.select import Choice, select_kernel, select_tuned_kernel
 
-__all__ = ["Choice", "Kernel", "select_kernel"]
+__all__ = ["Choice", "Kernel", "select_kernel", "select_tuned_kernel"]

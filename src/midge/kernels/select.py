@@ -21,10 +21,21 @@ class Choice:
 
 
 def select_kernel(step: Computation, target: Target, most_scratch: int | None = None) -> Choice:
-    def offsets(kernel: Kernel) -> dict[View, int]:
-        return safe_offsets(step, kernel.reads_ahead) if target.has_scarce_memory else {}
-
     declined: dict[str, str] = {}
+    if choice := select_tuned_kernel(step, target, declined, most_scratch):
+        return choice
+    if isinstance(step, Conv):
+        kernel = generic.convolution(step, packs=target.has_scarce_memory)
+    else:
+        kernel = generic.KERNELS[type(step)](step)
+    clamps = 0 if step.is_updatable else kernel.confine()  # compiler/blob.py confines it without its values
+    return Choice(f"scalar.{kernel.function.name}", kernel, declined, _offsets(step, kernel, target), clamps)
+
+
+def select_tuned_kernel(
+    step: Computation, target: Target, declined: dict[str, str], most_scratch: int | None = None
+) -> Choice | None:
+    """Adds to `declined` the reason of each candidate that does."""
     for family, candidate in _candidates(type(step), target, is_lean=most_scratch is not None):
         name = f"{family.name or target.name}.{candidate.__name__}"
         try:
@@ -33,17 +44,15 @@ def select_kernel(step: Computation, target: Target, most_scratch: int | None = 
                     raise Declined("its scratch would take the arena past TFLM's")
                 kernel.function.may_round = step.may_reorder
                 clamps = kernel.confine() if target.backend is Backend.LLVM else None
-                return Choice(
-                    name, kernel, declined, offsets(kernel) if family.writes_in_order else {}, clamps
-                )
+                offsets = _offsets(step, kernel, target) if family.writes_in_order else {}
+                return Choice(name, kernel, declined, offsets, clamps)
         except Declined as reason:
             declined[name] = str(reason)
-    if isinstance(step, Conv):
-        kernel = generic.convolution(step, packs=target.has_scarce_memory)
-    else:
-        kernel = generic.KERNELS[type(step)](step)
-    clamps = 0 if step.is_updatable else kernel.confine()  # compiler/blob.py confines it without its values
-    return Choice(f"scalar.{kernel.function.name}", kernel, declined, offsets(kernel), clamps)
+    return None
+
+
+def _offsets(step: Computation, kernel: Kernel, target: Target) -> dict[View, int]:
+    return safe_offsets(step, kernel.reads_ahead) if target.has_scarce_memory else {}
 
 
 def _candidates(form: type, target: Target, is_lean: bool) -> Iterator[tuple[KernelFamily, Candidate]]:

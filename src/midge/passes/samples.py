@@ -17,10 +17,11 @@ _CACHED_BYTES = 256 << 10
 def samples_worth_joining(program: Program, arena_bytes: int) -> int:
     """1 if the program cannot take more at once, or would gain little."""
     has_whole_ports = all(view.is_whole_tensor for view in (*program.inputs, *program.outputs))
-    if program.state or not has_whole_ports or not all(map(_can_join, program.body)):
+    steps = [part for step in program.body for part in step.parts]
+    if program.state or not has_whole_ports or not all(map(_can_join, steps)):
         return 1
-    thin = [step for step in program.body if isinstance(step, Conv) and _is_thin(step)]
-    if sum(step.work for step in thin) <= _LEAST_THIN_SHARE * sum(step.work for step in program.body):
+    thin = [step for step in steps if isinstance(step, Conv) and _is_thin(step)]
+    if sum(step.work for step in thin) <= _LEAST_THIN_SHARE * sum(step.work for step in steps):
         return 1
     room = max(_CACHED_BYTES, sum(step.weights.size for step in thin))
     return next((count for count in _COUNTS if count * arena_bytes <= room), 1)

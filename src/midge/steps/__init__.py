@@ -20,6 +20,7 @@ from midge.steps.buffers import Buffer, Storage, View
 from midge.steps.control import Fail, Switch, While
 from midge.steps.conv import Conv
 from midge.steps.elementwise import Map, Pad, copy, fill, identity
+from midge.steps.fused import Fused
 from midge.steps.indexed import Indexed, IndexedMap
 from midge.steps.reduce import Combine, Pool, Reduce, Scan
 from midge.steps.routine import Routine
@@ -35,6 +36,7 @@ __all__ = [
     "Fail",
     "Finding",
     "Formula",
+    "Fused",
     "Indexed",
     "IndexedMap",
     "Map",

@@ -73,6 +73,11 @@ class Step(ABC):
     def blocks(self) -> Sequence[Block]:
         return ()
 
+    @property
+    def parts(self) -> Sequence[Step]:
+        """The steps that were fused into it, or else itself."""
+        return (self,)
+
     def with_blocks(self, blocks: Sequence[Block]) -> Step:
         """The same step around other blocks, given in the order of `blocks`."""
         return self

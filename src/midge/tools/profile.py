@@ -9,7 +9,7 @@ from typing import Unpack
 
 from midge.api.model import ModelSource
 from midge.api.recipe import LoadKeywords, LoadOptions, Recipe
-from midge.compiler import Compiled, compile_program
+from midge.compiler import Compiled, CompileOptions, compile_program
 from midge.dtypes import Array
 from midge.engines.stopwatch import time_layers
 from midge.errors import InputError
@@ -114,7 +114,7 @@ def _profile(
     times = counts = cycles = label = None
     with advising_on_random_inputs(inputs):
         if target is None:
-            compiled = compile_program(program, host_target(isa))
+            compiled = compile_program(program, host_target(isa), CompileOptions(fuses=False))
             times = time_layers(compiled, values)
         else:
             compiled, counts, cycles, label = _emulate(program, target, optimize, ram, wait_states, values)

@@ -72,6 +72,10 @@ def tile_start(b: Builder, start: Expr, extent: int, size: int) -> Expr:
     return b.let("start", minimum(start, extent - size)) if extent % size else start
 
 
+def power_of_two_within(count: int) -> int:
+    return 1 << count.bit_length() - 1
+
+
 def load_lanes(pointer: Pointer, stride: int, lanes: int) -> Expr:
     """Consecutive elements, or for a stride of 0 the same one in each lane."""
     return pointer.load(lanes) if stride else splat(pointer[0], lanes)

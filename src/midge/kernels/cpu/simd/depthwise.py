@@ -25,9 +25,9 @@ from midge.isa import Target
 from midge.kernels.common.loops import tile_start
 from midge.kernels.cpu.simd.dot import DotProduct, Geometry, SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
-from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
-from midge.kernels.cpu.simd.layer_plan import LayerPlan
-from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
+from midge.kernels.cpu.simd.input_packing import Band, InputPacking, padding_table
+from midge.kernels.cpu.simd.layer_plan import LayerPlan, Planned
+from midge.kernels.cpu.simd.sharing import Tables
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Conv
@@ -153,9 +153,17 @@ class _Chunking:
     def tile_width(self) -> int:
         """The chunks across a tile. With only one row, neighbours along it can share interleavings."""
         rows, columns = self.layer.window
-        extent = columns.output // self.pixels if rows.output == 1 else 1
+        extent = columns.output // self.pixels if rows.output == 1 and columns.size > 1 else 1
         most = max(_MOST_DOTS_A_TILE // (len(self.bundles) * self.depth), 1)
         return min(range(1, min(extent, most) + 1), key=lambda n: -(-extent // n) * (n + 0.5))
+
+    def worth_keeping(self, bundles: list[Offsets], row_step: int) -> list[Offsets]:
+        """The bundles that each row of output can take over from the row above, as far as registers allow."""
+        # Floats are not interleaved, so loading them again is as cheap.
+        if self.layer.window.rows.output == 1 or self.depth == 1:
+            return []
+        shared = [bundle for bundle in bundles if _moved(bundle, row_step) in bundles]
+        return shared[: self.spare_registers // self.depth]
 
     def offsets(self, row_stride: int, x: int) -> list[Offsets]:
         """Where each bundle's chunks lie for output column `x`, from the first window's corner."""
@@ -170,8 +178,10 @@ class _Chunking:
 
 
 def depthwise(step: Conv, target: Target) -> Kernel | None:
-    if not step.is_depthwise:
-        return None
+    return plan_depthwise(step, target).kernel("depthwise", step) if step.is_depthwise else None
+
+
+def plan_depthwise(step: Conv, target: Target) -> Planned:
     layer = SimdConvolution.on(target.simd, step)
     chunking, (rows, columns) = _Chunking(layer.geometry), layer.window
     if chunking.multiplier > chunking.size:
@@ -182,48 +192,42 @@ def depthwise(step: Conv, target: Target) -> Kernel | None:
     tables |= {"weights": chunking.packed_weights(layer.weights), "padding": padding_table(layer)}
     tile = (1, chunking.tile_width() * chunking.pixels)
     packing = InputPacking(layer.geometry, tile, chunking.reads_past, target.threads, converts=True)
-    return shared_kernel("depthwise", _Plan(packing, finish, chunking), step.output, [step.input], tables)
+    return Planned(_Plan(packing, finish, chunking), tables)
 
 
 @dataclass(frozen=True)
 class _Plan(LayerPlan):
     chunking: _Chunking
 
-    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+    def write_band(self, k: KernelBuilder, band: Band, output: Pointer, tables: Tables) -> None:
         chunking, packing, layer = self.chunking, self.packing, self.chunking.layer
         depth, size, (rows, columns) = chunking.depth, chunking.size, layer.window
-        sums, row_step = (
-            Accumulators(self.finish, layer.dot, chunking.channels, tables),
-            rows.stride * packing.row_stride,
-        )
+        sums = Accumulators(self.finish, layer.dot, chunking.channels, output, tables)
+        row_step = rows.stride * packing.row_stride
         offsets = {
             x: chunking.offsets(packing.row_stride, x) for x in range(0, packing.tile[1], chunking.pixels)
         }
-        with (
-            packing.bands(k, inputs[0], tables["padding"]) as band,
-            k.loop("block", len(chunking.block_starts)) as block,
-            band.strips(k) as (corner, place, height),
-        ):
+        shared = chunking.worth_keeping(offsets[0], row_step)
+        with k.loop("block", len(chunking.block_starts)) as block:
             channel = tile_start(k, block * chunking.block, chunking.span, chunking.block)
-            top = k.point("top", corner + channel / chunking.multiplier)
             filters = k.point("filters", tables["weights"] + block * (len(chunking.bundles) * depth * size))
             vectors = [block * depth + v for v in range(depth)]
-            kept = _Chunks(k, chunking, top, {}).keep(offsets[0], row_step if rows.output > 1 else None)
             loads = [(filters + index * size).load(size) for index in range(len(offsets[0]) * depth)]
-            room = max(chunking.spare_registers - depth * len(kept), 0) * (rows.output > 1)
+            room = max(chunking.spare_registers - depth * len(shared), 0) * (len(offsets) == 1)
             held = [k.let("weights", load) for load in loads[:room]] + loads[room:]
-            with k.loop("y", height) as y:
-                chunks = _Chunks(k, chunking, k.point("corner", top + y * row_step), kept)
-                first = k.point("first", output + (place + channel + y * (columns.output * layer.outputs)))
-                for x, bundles in offsets.items():
-                    totals = chunks.add_up([sums.start(vector) for vector in vectors], bundles, held)
-                    to = first + x * layer.outputs
-                    sums.store(k, list(zip(vectors, totals, strict=True)), to, chunking.places)
-                for bundle, variables in sorted(kept.items()):
-                    for variable, taps in zip(
-                        variables, chunks.interleaved(_moved(bundle, row_step)), strict=True
-                    ):
-                        k.assign(variable, taps)
+            sums.hold(k, vectors, room - len(loads))
+            with band.strips(k) as (corner, place, height):
+                top = k.point("top", corner + channel / chunking.multiplier)
+                above = _Chunks(k, chunking, top, {})
+                kept = {each: [k.mutable("kept", x) for x in above.interleaved(each)] for each in shared}
+                with k.loop("y", height) as y:
+                    chunks = _Chunks(k, chunking, k.point("corner", top + y * row_step), kept)
+                    first = k.let("first", place + channel + y * (columns.output * layer.outputs))
+                    for x, bundles in offsets.items():
+                        totals = chunks.add_up([sums.start(vector) for vector in vectors], bundles, held)
+                        at = first + x * layer.outputs
+                        sums.store(k, list(zip(vectors, totals, strict=True)), at, chunking.places)
+                    chunks.hand_down(row_step)
 
 
 class _Chunks:
@@ -232,7 +236,7 @@ class _Chunks:
     def __init__(
         self, b: Builder, chunking: _Chunking, corner: Pointer, kept: dict[Offsets, list[Var]]
     ) -> None:
-        self._b, self._chunking, self._corner = b, chunking, corner
+        self._b, self._chunking, self._corner, self._kept = b, chunking, corner, kept
         self._known: dict[Offsets, Sequence[Expr]] = dict(kept)
 
     def interleaved(self, offsets: Offsets) -> Sequence[Expr]:
@@ -250,16 +254,11 @@ class _Chunks:
                 totals[v] = self._b.let("sum", dot.add(totals[v], taps, weights[index * dot.depth + v]))
         return totals
 
-    def keep(self, bundles: list[Offsets], row_step: int | None) -> dict[Offsets, list[Var]]:
-        """Variables for the bundles that each row of output can take over from the row above."""
-        dot = self._chunking.layer.dot
-        shared = [bundle for bundle in bundles if row_step and _moved(bundle, row_step) in bundles]
-        # Floats are not interleaved, so loading them again is as cheap.
-        room = self._chunking.spare_registers // dot.depth if dot.depth > 1 else 0
-        return {
-            bundle: [self._b.mutable("kept", taps) for taps in self.interleaved(bundle)]
-            for bundle in shared[:room]
-        }
+    def hand_down(self, row_step: int) -> None:
+        """Gives the kept bundles their values for the next row."""
+        for bundle, variables in sorted(self._kept.items()):
+            for variable, taps in zip(variables, self.interleaved(_moved(bundle, row_step)), strict=True):
+                self._b.assign(variable, taps)
 
 
 def _moved(offsets: Offsets, distance: int) -> Offsets:

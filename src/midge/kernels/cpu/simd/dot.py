@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from midge.ir import Expr, const, splat
 from midge.isa import Simd
 from midge.kernels.common.convolution import Convolution
 from midge.kernels.kernel import Declined
-from midge.steps import Conv, Window, WindowAxis
+from midge.steps import Conv, Pool, Window, WindowAxis
 
 _FEWEST_LANES = 4
 
@@ -82,6 +83,7 @@ class Geometry:
     groups: int
     dtype: DType  # of the input
     dot: DotProduct
+    pool: tuple[int, int]  # the rows and columns of sums whose largest is one output
 
     @property
     def group_inputs(self) -> int:
@@ -90,6 +92,15 @@ class Geometry:
     @property
     def group_outputs(self) -> int:
         return self.outputs // self.groups
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        """The rows and columns, after the pool."""
+        return self.window.rows.output // self.pool[0], self.window.columns.output // self.pool[1]
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * math.prod(self.output_shape)
 
     @property
     def macs(self) -> int:
@@ -103,6 +114,7 @@ class SimdConvolution(Convolution):
     """The weights' zero point is taken off them."""
 
     dot: DotProduct
+    pool: tuple[int, int] = (1, 1)
 
     @classmethod
     def on(cls, simd: Simd, step: Conv) -> SimdConvolution:
@@ -122,7 +134,9 @@ class SimdConvolution(Convolution):
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(self.batch, self.window, self.inputs, self.outputs, self.groups, self.dtype, self.dot)
+        return Geometry(
+            self.batch, self.window, self.inputs, self.outputs, self.groups, self.dtype, self.dot, self.pool
+        )
 
     def ways_to_multiply(self) -> list[SimdConvolution]:
         """Without a dot instruction, bytes also have a multiply that saturates, but is quicker."""
@@ -130,6 +144,19 @@ class SimdConvolution(Convolution):
         if self.dot.operand is INT16 and dtype.bits == 8 and self.weights.dtype == np.int8:
             return [self, replace(self, dot=replace(self.dot, operand=UINT8, offset=-dtype.min))]
         return [self]
+
+    def with_pool(self, pool: Pool) -> SimdConvolution:
+        """Leaves out the pixels that no window of the pool takes."""
+        image = (self.batch, *(slide.output for slide in self.window), self.outputs)
+        rows, columns = pool.window
+        if columns.input == 1 == image[1]:  # a lone column is taken as a row
+            rows, columns = columns, rows
+        if image != (pool.input.shape[0], rows.input, columns.input, pool.input.shape[3]):
+            raise Declined("the pool sees its output in another shape")
+        window = Window(
+            *(replace(own, output=its.span) for own, its in zip(self.window, (rows, columns), strict=True))
+        )
+        return replace(self, window=window, pool=(rows.size, columns.size))
 
     def with_wide_pixels(self, factor: int) -> SimdConvolution:
         """Treat `factor` neighbouring output pixels as one, so that few channels still fill the lanes."""

@@ -11,11 +11,12 @@ import numpy as np
 from midge.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from midge.fixedpoint.formulas import Clamp, Epilogue, Requantize
 from midge.ir import Builder, Expr, Pointer, table
+from midge.kernels.cpu.simd.byte_ops import ByteOp
 from midge.kernels.cpu.simd.dot import DotProduct, SimdConvolution
 from midge.kernels.cpu.simd.fp32_requantize import Fp32Formula, Fp32Requantize
 from midge.kernels.cpu.simd.requantize import FusedFormula, FusedRequantize
 from midge.kernels.cpu.simd.sharing import Tables
-from midge.kernels.cpu.simd.stores import Saturation, store_lanes
+from midge.kernels.cpu.simd.stores import Placed, Saturation, registers_of
 
 _FEWEST_PIXELS, _MOST_CHANNELS = 4, 1 << 13  # for a float32 form to be worth its time
 
@@ -27,6 +28,7 @@ class Finish:
     accumulator: DType
     formula: Fp32Formula | FusedFormula | Epilogue
     saturation: Saturation | None
+    tail: tuple[ByteOp, ...] = ()  # on each register of outputs. They take no tables
 
     @classmethod
     def of(cls, layer: SimdConvolution, channels: Array) -> tuple[Finish, dict[str, Array]]:
@@ -37,10 +39,9 @@ class Finish:
         tables: dict[str, Array] = {}
         saturation, requantize = None, _quickest_requantize(layer)
         if isinstance(epilogue, Requantize) and epilogue.clamp.dtype in (INT8, UINT8, INT16):
-            saturation = Saturation.of(
-                epilogue.clamp, bool(requantize and requantize.formula.gives_low_halves)
-            )
-            tables |= saturation.tables(epilogue.clamp, dot.simd)
+            takes_low_halves = bool(requantize and requantize.formula.gives_low_halves)
+            saturation = Saturation.of(dot.simd, epilogue.clamp, takes_low_halves)
+            tables |= saturation.tables(epilogue.clamp)
         if requantize:
             bias = bias + requantize.head_start
             tables |= requantize.tables(channels)
@@ -64,27 +65,42 @@ def _quickest_requantize(layer: SimdConvolution) -> Fp32Requantize | FusedRequan
 class Accumulators:
     """`channels` is [vector][lane]: the output channel in each lane of each vector that a kernel uses."""
 
-    def __init__(self, finish: Finish, dot: DotProduct, channels: Array, tables: Tables) -> None:
-        self._finish, self._dot = finish, dot
+    def __init__(
+        self, finish: Finish, dot: DotProduct, channels: Array, output: Pointer, tables: Tables
+    ) -> None:
+        self._finish, self._dot, self._output = finish, dot, output
         self._channels = channels.reshape(-1, dot.lanes)
         self._tables = dict(tables)
+        self._rows: dict[tuple[Expr, str], Expr] = {}  # of tables, by vector and name
         # A float's comes last, as in TFLM. First, it would take results ten times as far from TFLM's.
         self._starts_with_bias = finish.accumulator is INT32
 
     def start(self, vector: Expr) -> Expr:
         return self._read(vector, "bias", self._dot.lanes) if self._starts_with_bias else self._dot.zero()
 
-    def store(self, b: Builder, totals: Sequence[tuple[Expr, Expr]], output: Pointer, places: Array) -> None:
-        """Each total comes with its vector's number. `places` is [total][lane], as for `store_lanes`."""
-        results = [self._result(vector, total) for vector, total in totals]
+    def hold(self, b: Builder, vectors: Sequence[Expr], most: int) -> None:
+        """Loads the constants of these vectors here, if they take no more than so many registers."""
+        for vector in vectors:
+            self._result(vector, self.start(vector))
+        if len(self._rows) <= most:
+            self._rows = {key: b.let(key[1], row) for key, row in self._rows.items()}
+
+    def store(self, b: Builder, totals: Sequence[tuple[Expr, Expr]], at: Expr, places: Array) -> None:
+        """Each total comes with its vector's number. `places` is [total][lane], counted from `at`."""
         formula, saturation = self._finish.formula, self._finish.saturation
         if isinstance(formula, FusedFormula):
             places = places[:, formula.order]
+        results = [Placed(self._result(*total), lanes) for total, lanes in zip(totals, places, strict=True)]
         if saturation:
-            saturation.store(b, self._dot.simd, [x.to(INT32) for x in results], output, places, self._tables)
-        else:
-            for result, lanes in zip(results, places, strict=True):
-                store_lanes(b, result, output, lanes)
+            ends = {name: each for name, each in self._tables.items() if name in ("low", "high")}
+            wide = [Placed(values.to(INT32), lanes) for values, lanes in results]
+            results = list(saturation(wide, registers_of(self._dot.simd, ends)))
+        first = b.point("first", self._output + at)
+        results = [ordered for ordered in map(Placed.in_order, results) if ordered.places.size]
+        for op in self._finish.tail:  # on all registers at once, since one long chain would stall the CPU
+            results = [Placed(op([b.let("bytes", values)], {}), lanes) for values, lanes in results]
+        for result in results:
+            result.store(b, first)
 
     def _result(self, vector: Expr, total: Expr) -> Expr:
         formula = self._finish.formula
@@ -95,7 +111,9 @@ class Accumulators:
         return formula(total, partial(self._read_own, vector))
 
     def _read(self, vector: Expr, name: str, lanes: int) -> Expr:
-        return (self._tables[name] + vector * lanes).load(lanes)
+        if (vector, name) not in self._rows:
+            self._rows[vector, name] = (self._tables[name] + vector * lanes).load(lanes)
+        return self._rows[vector, name]
 
     def _read_own(self, vector: Expr, name: str, values: Array) -> Expr:
         if name not in self._tables:  # a layer with wide pixels has each channel several times

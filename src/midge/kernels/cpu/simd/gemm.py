@@ -10,6 +10,7 @@ Registers:  pixels * vectors sums, one for each vector of weights, and two to wo
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
@@ -17,10 +18,11 @@ from functools import cached_property, lru_cache, reduce
 import numpy as np
 
 from midge.dtypes import INDEX, INT16, INT32, Array
-from midge.ir import Builder, Expr, Pointer, Var, const, minimum, splat, table
+from midge.ir import Builder, Expr, Pointer, Var, const, maximum, minimum, splat, table
 from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.cpu.simd.weight_packing import PackedFilters, Words
+from midge.kernels.kernel import Declined
 
 _MOST_SUMS = 24
 _SUMS_IN_FLIGHT = 8  # that hide the latency of a multiply and add
@@ -44,12 +46,14 @@ def _best_tile(words: Words) -> Blocking:
         for vectors in range(1, min(_count(layer.group_outputs, layer.dot.lanes), most) + 1)
         for tile in _tiles(layer, vectors)
     )
-    return min(choices, key=lambda choice: choice.rank)
+    if best := min(choices, key=lambda choice: choice.rank, default=None):
+        return best
+    raise Declined("the sums of one window of its pool do not fit the registers")
 
 
 def _shapes(layer: SimdConvolution) -> list[SimdConvolution]:
     lanes, columns = layer.dot.lanes, layer.window.columns
-    is_narrow = layer.groups == 1 and layer.outputs % lanes and layer.outputs < 2 * lanes
+    is_narrow = layer.groups == layer.pool[1] == 1 and layer.outputs % lanes and layer.outputs < 2 * lanes
     # Wide pixels bring zero weights, which would spread an infinite input as NaN.
     if not is_narrow or layer.dot.operand.is_float or max(columns.stride, columns.dilation) > 4:
         return [layer]
@@ -61,8 +65,9 @@ def _tiles(layer: Geometry, vectors: int) -> Iterator[tuple[int, int]]:
     """The rows and columns of pixels whose sums fit the registers."""
     rows, columns = layer.window
     most = max(min(_MOST_SUMS, layer.dot.simd.registers - vectors - 2) // vectors, 1)
-    for width in range(1, min(columns.output, most) + 1):
-        for height in range(1, min(rows.output, most // width) + 1):
+    down, across = layer.pool
+    for width in range(across, min(columns.output, most) + 1, across):
+        for height in range(down, min(rows.output, most // width) + 1, down):
             yield height, width
 
 
@@ -103,7 +108,8 @@ class Blocking:
             turn += max(pixels + self.vectors - sums, 0) * 1.25
         if self.words.count * self.vectors * dot.simd.bytes > _MOST_BYTES_IN_L1:
             turn += self.vectors / 5
-        finish = 5 * sums + 3 * _count(sums, 4) + 15
+        outputs = sums // math.prod(self.layer.pool)
+        finish = sums + 4 * outputs + 3 * _count(outputs, 4) + 15
         tile_count = _count(rows.output, height) * _count(columns.output, width) * self.blocks
         taken = 1 - (rows.span - rows.input) / (rows.size * rows.output) if self.skips_padding else 1
         return tile_count * (self.words.count * max(taken, 0.5) * turn + finish)
@@ -131,17 +137,22 @@ class Blocking:
     def places(self) -> Array:
         """[sum][lane]: where it goes, from the tile's first output."""
         layer, lanes = self.layer, np.arange(self.vectors * self.layer.dot.lanes)
-        starts = np.array([[(y * layer.window.columns.output + x) * layer.outputs] for y, x in self._pixels])
+        down, across = layer.pool
+        pixels = np.ndindex(self.tile[0] // down, self.tile[1] // across)
+        starts = np.array([[(y * layer.output_shape[1] + x) * layer.outputs] for y, x in pixels])
         return np.where(lanes < self.block, starts + lanes, NOWHERE).reshape(-1, layer.dot.lanes)
 
     def corners(self, row_stride: int) -> list[int]:
         """The offset of each pixel's window in a tile, from that of the first pixel."""
         (rows, columns), inputs = self.layer.window, self.layer.inputs
-        return [y * rows.stride * row_stride + x * columns.stride * inputs for y, x in self._pixels]
+        return [y * rows.stride * row_stride + x * columns.stride * inputs for y, x in np.ndindex(self.tile)]
 
-    @property
-    def _pixels(self) -> Iterator[tuple[int, ...]]:
-        return itertools.product(*map(range, self.tile))
+    def pooled(self, totals: Sequence[Expr]) -> list[Expr]:
+        """The largest of each window of the pool."""
+        (height, width), (down, across) = self.tile, self.layer.pool
+        numbers = np.arange(len(totals)).reshape(height // down, down, width // across, across, self.vectors)
+        windows = numbers.transpose(0, 2, 4, 1, 3).reshape(-1, down * across)
+        return [reduce(maximum, [totals[number] for number in window]) for window in windows]
 
 
 @dataclass(frozen=True)

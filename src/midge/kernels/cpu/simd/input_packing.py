@@ -14,9 +14,10 @@ from functools import cached_property
 
 import numpy as np
 
-from midge.dtypes import Array, DType
+from midge.dtypes import INDEX, Array, DType
 from midge.ir import Builder, Expr, Pointer, minimum, splat
-from midge.kernels.common.loops import tile_start, tiles
+from midge.ir.expr import as_expr
+from midge.kernels.common.loops import power_of_two_within, tile_start, tiles
 from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.kernel import Declined, KernelBuilder
 from midge.steps import WindowAxis
@@ -27,6 +28,7 @@ _BAND_BYTES = 12 << 10
 _FEWEST_BAND_PIXELS = 48  # each band fetches all the weights again
 _FEWEST_SHARED_MACS = 1 << 17  # for each thread, to repay the handing over
 _CACHE_LINE = 64
+_MOST_REPEATED = 1.03  # of the work, by a last band that is moved back
 
 
 def padding_table(layer: SimdConvolution) -> Array:
@@ -41,11 +43,29 @@ class InputPacking:
     reads_past: bool  # the taps, into values that it ignores
     threads: int
     converts: bool = False  # the kernel can bring the input to the operand's type itself
+    later_macs: int | None = None  # if later steps take each band. The last is then moved back, as a tile is
 
     @property
     def row_stride(self) -> int:
         columns = self.layer.window.columns
         return max(columns.span, columns.padding + columns.input) * self.layer.inputs
+
+    @property
+    def has_whole_bands(self) -> bool:
+        return self.later_macs is not None
+
+    @property
+    def band_pixels(self) -> int:
+        """Of the output."""
+        return self._band // self.layer.pool[self._axis] * (1 if self._axis else self.layer.output_shape[1])
+
+    def in_whole_bands(self, later_macs: int) -> InputPacking:
+        whole = replace(self, later_macs=later_macs)
+        if whole._band_count * whole._band > self._slide.output * _MOST_REPEATED:
+            raise Declined("whole bands would repeat too much")
+        if whole._shares < whole._wanted_shares:
+            raise Declined("it has too few bands for the threads")
+        return whole
 
     @contextmanager
     def bands(self, k: KernelBuilder, source: Pointer, padding: Pointer) -> Iterator[Band]:
@@ -66,7 +86,7 @@ class InputPacking:
             else:
                 self._copy(k, packed, source + first * slide.stride * self._line, self._lines * self._line)
             origin = k.point("band", packed + first * -slide.stride * self._line)
-            yield Band(self, origin, share, image, start)
+            yield Band(self, origin, share, image, first if self.has_whole_bands else start)
 
     @contextmanager
     def _each_band(self, b: Builder, share: Expr) -> Iterator[Expr]:
@@ -82,7 +102,7 @@ class InputPacking:
 
     @property
     def _wanted_shares(self) -> int:
-        return max(min(self.threads, self.layer.macs // _FEWEST_SHARED_MACS), 1)
+        return max(min(self.threads, (self.layer.macs + (self.later_macs or 0)) // _FEWEST_SHARED_MACS), 1)
 
     @property
     def _bands_a_share(self) -> int:
@@ -124,7 +144,9 @@ class InputPacking:
         shared = replace(slide, output=1).span - slide.stride
         count = max(slide.output // max(fitting, _FEWEST_BAND_PIXELS // pixels, 3 * shared, tile), 1)
         count += -count % self._wanted_shares
-        return min(-(-slide.output // (count * tile)) * tile, slide.output)
+        counts = range(count, count // 2 if self.has_whole_bands else count - 1, -self._wanted_shares)
+        sizes = (min(-(-slide.output // (n * tile)) * tile, slide.output) for n in counts)
+        return min(sizes, key=lambda size: -slide.output % size)
 
     def _allocate(self, k: KernelBuilder, share: Expr, image_size: int) -> Pointer | None:
         dot, size = self.layer.dot, self._lines * self._line
@@ -163,7 +185,7 @@ class InputPacking:
         """Vectors that cover `count` elements: one in a loop, then one for the rest that may overlap it."""
         if count:
             dot = self.layer.dot
-            lanes = min(2 * dot.simd.bytes // dot.operand.size, 1 << count.bit_length() - 1)
+            lanes = min(2 * dot.simd.bytes // dot.operand.size, power_of_two_within(count))
             with b.loop("at", count - count % lanes, step=lanes) as at:
                 yield at, lanes
             if count % lanes:
@@ -178,6 +200,11 @@ class Band:
     _share: Expr
     _image: Expr
     _start: Expr
+
+    @property
+    def first_pixel(self) -> Expr:
+        """Of the output, counted through all images."""
+        return self._pixel(0, self._start) if self._packing._axis else self._pixel(self._start, 0)
 
     def scratch(self, k: KernelBuilder, name: str, dtype: DType, count: int) -> Pointer:
         """Memory that no other thread uses."""
@@ -200,14 +227,19 @@ class Band:
         """Those of the top tile of each column, with the column's height."""
         packing, rows = self._packing, self._packing.layer.window.rows.output
         is_whole = packing._axis == 1 or packing._band == rows
-        top, height = (0, rows) if is_whole else (self._start, minimum(rows - self._start, packing._band))
+        left = packing._band if packing.has_whole_bands else minimum(rows - self._start, packing._band)
+        top, height = (0, rows) if is_whole else (self._start, left)
         with self._along(b, "x", 1) as x:
             yield *self._at(top, x), height
 
     def _at(self, y: Expr | int, x: Expr | int) -> tuple[Pointer, Expr]:
         layer, (rows, columns) = self._packing.layer, self._packing.layer.window
         corner = y * (rows.stride * self._packing.row_stride) + x * (columns.stride * layer.inputs)
-        return self._origin + corner, ((self._image * rows.output + y) * columns.output + x) * layer.outputs
+        return self._origin + corner, self._pixel(y, x) * layer.outputs
+
+    def _pixel(self, y: Expr | int, x: Expr | int) -> Expr:
+        (height, width), (down, across) = self._packing.layer.output_shape, self._packing.layer.pool
+        return (self._image * height + as_expr(y, INDEX) / down) * width + as_expr(x, INDEX) / across
 
     @contextmanager
     def _along(self, b: Builder, name: str, axis: int) -> Iterator[Expr]:
@@ -216,6 +248,9 @@ class Band:
         if axis != packing._axis or packing._band == extent:
             with tiles(b, name, extent, size) as start:
                 yield start
+        elif packing.has_whole_bands:
+            with tiles(b, name, packing._band, size) as start:
+                yield self._start + start
         else:
             # To stop just past the last tile's start changes nothing, but lets `confine` see that it fits.
             stop = minimum(self._start + packing._band, extent - (extent - 1) % size)

@@ -8,7 +8,7 @@ from midge.fixedpoint.rounding import round_to_int32
 from midge.ir import clamp, const, minimum, select, shuffle, splat, split
 from midge.isa import Simd, Target
 from midge.kernels.common.loops import operands
-from midge.kernels.cpu.simd.stores import Saturation
+from midge.kernels.cpu.simd.stores import Placed, Saturation
 from midge.kernels.cpu.vector.elementwise import each_vector, map_axes, require_run
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Map
@@ -48,7 +48,8 @@ def _to_int16(step: Map, formula: Quantize, simd: Simd) -> Kernel:
             remainder = simd.fused_multiply_add(rough, negated, x)
             quotient = simd.fused_multiply_add(remainder, inverse, rough)
             results.append(round_to_int32(quotient) + formula.zero_point)
-        Saturation(INT16).store(k, simd, results, output, places, {})
+        (packed,) = Saturation(simd, INT16)(list(map(Placed, results, places)), {})
+        packed.in_order().store(k, output)
     return k.finish()
 
 

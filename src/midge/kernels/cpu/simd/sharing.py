@@ -34,6 +34,16 @@ class _Parameter(NamedTuple):
     offset: int
 
 
+def prefixed(prefix: str, tables: Mapping[str, Array]) -> dict[str, Array]:
+    """For the tables of one part of a plan, which `under` finds again."""
+    return {f"{prefix}.{name}": values for name, values in tables.items()}
+
+
+def under(prefix: str, tables: Tables) -> Tables:
+    start = f"{prefix}."
+    return {name.removeprefix(start): table for name, table in tables.items() if name.startswith(start)}
+
+
 def shared_kernel(
     name: str, plan: Plan, output: View, inputs: Sequence[View], tables: Mapping[str, Array]
 ) -> Kernel:

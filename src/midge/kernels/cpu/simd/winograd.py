@@ -5,7 +5,6 @@ own mix of the window's three rows, and the six sums are mixed into four rows of
 to be whole, and the scale divides out at the end, so nothing is rounded.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,9 +16,9 @@ from midge.kernels.common.loops import tile_start, tiles
 from midge.kernels.cpu.simd.dot import SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
 from midge.kernels.cpu.simd.gemm import Blocking, Microkernel, cheapest_blocking
-from midge.kernels.cpu.simd.input_packing import InputPacking, padding_table
-from midge.kernels.cpu.simd.layer_plan import LayerPlan
-from midge.kernels.cpu.simd.sharing import Tables, shared_kernel
+from midge.kernels.cpu.simd.input_packing import Band, InputPacking, padding_table
+from midge.kernels.cpu.simd.layer_plan import LayerPlan, Planned
+from midge.kernels.cpu.simd.sharing import Tables
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder
 from midge.steps import Conv, Window, WindowAxis
 
@@ -33,7 +32,12 @@ _FEWEST_COLUMNS, _SHORTEST_ROW = 6, 16  # of output, and of weights: with fewer,
 
 
 def winograd(step: Conv, target: Target) -> Kernel | None:
-    if target.simd.byte_operand or not _pays(step):
+    planned = plan_winograd(step, target)
+    return planned.kernel("winograd", step) if planned else None
+
+
+def plan_winograd(step: Conv, target: Target) -> Planned | None:
+    if not winograd_pays(step, target):
         return None
     layer = SimdConvolution.on(target.simd, step)
     if layer.largest_sum() > _MOST_SUM or np.abs(layer.weights.astype(np.int32)).max() > 255:
@@ -45,21 +49,21 @@ def winograd(step: Conv, target: Target) -> Kernel | None:
     finish, tables = Finish.of(layer, blocking.channels % layer.outputs)
     tables |= {"weights": filters.in_blocks(blocking.channels), "padding": padding_table(layer)}
     packing = InputPacking(layer.geometry, (_ROWS, 1), reads_past=True, threads=target.threads)
-    return shared_kernel("winograd", _Plan(packing, finish, blocking), step.output, [step.input], tables)
+    return Planned(_Plan(packing, finish, blocking), tables)
 
 
 @dataclass(frozen=True)
 class _Plan(LayerPlan):
     blocking: Blocking  # of the planes
 
-    def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
+    def write_band(self, k: KernelBuilder, band: Band, output: Pointer, tables: Tables) -> None:
         blocking, packing, mixed = self.blocking, self.packing, self.blocking.layer
         dot, columns = mixed.dot, mixed.window.columns
-        sums = Accumulators(self.finish, dot, blocking.channels, tables)
+        sums = Accumulators(self.finish, dot, blocking.channels, output, tables)
         corners, words = blocking.corners(packing.row_stride), blocking.words.count // _PLANES
         plane_size = (packing.row_stride // dot.size + 1) * dot.size
         tile_size = len(corners) * blocking.vectors * dot.lanes
-        with packing.bands(k, inputs[0], tables["padding"]) as band, band.rows(k) as (top, place):
+        with band.rows(k) as (top, place):
             planes = band.scratch(k, "planes", INT16, _PLANES * plane_size)
             parts = band.scratch(k, "parts", INT32, _PLANES * tile_size)
             _mix_inputs(k, planes, plane_size, k.point("top", top), packing.row_stride, dot.size)
@@ -83,13 +87,14 @@ class _Plan(LayerPlan):
                         for index, vector in enumerate(vectors)
                     ]
                     at = place + (row * columns.output + x) * mixed.outputs + channel
-                    sums.store(k, pairs, k.point("first", output + at), blocking.places)
+                    sums.store(k, pairs, at, blocking.places)
 
 
-def _pays(step: Conv) -> bool:
+def winograd_pays(step: Conv, target: Target) -> bool:
     rows, columns = step.window
     return (
-        step.input.dtype.bits == 8
+        not target.simd.byte_operand
+        and step.input.dtype.bits == 8
         and step.accumulator is INT32
         and step.groups == 1
         and not step.is_depthwise

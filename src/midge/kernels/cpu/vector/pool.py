@@ -7,7 +7,7 @@ import numpy as np
 from midge.dtypes import INDEX, INT32
 from midge.ir import Builder, Expr, Pointer, const, splat
 from midge.isa import Target
-from midge.kernels.common.loops import operands, tiles
+from midge.kernels.common.loops import operands, power_of_two_within, tiles
 from midge.kernels.common.window import Pixel, each_pixel
 from midge.kernels.cpu.vector.elementwise import REGISTERS_A_VALUE
 from midge.kernels.kernel import Kernel, KernelBuilder
@@ -22,7 +22,7 @@ def pool(step: Pool, target: Target) -> Kernel:
     output, source = operands(k, step.output, [step.input])
     (batch, _, _, channels), (rows, columns) = step.input.shape, step.window
     most_lanes = REGISTERS_A_VALUE * target.simd.bytes // step.accumulator.size
-    lanes = min(1 << channels.bit_length() - 1, most_lanes)
+    lanes = min(power_of_two_within(channels), most_lanes)
     ys, xs = (np.flatnonzero(slide.taps_inside()[1] == slide.size).tolist() for slide in step.window)
     with each_pixel(k, batch, step.window) as pixel:
         to = k.point("to", output + pixel.index * channels)

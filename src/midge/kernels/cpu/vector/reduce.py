@@ -13,6 +13,7 @@ from midge.kernels.common.loops import (
     load_lanes,
     nest,
     operands,
+    power_of_two_within,
     reduction_axes,
     tile_start,
 )
@@ -46,7 +47,7 @@ def reduce_runs(step: Reduce, target: Target) -> Kernel | None:
             return None
         raise Declined("an integer depends on the result, so the floats keep TFLM's order")
     length = run.extent * columns
-    width = columns << (min(lanes, length) // columns).bit_length() - 1
+    width = columns * power_of_two_within(min(lanes, length) // columns)
 
     # Otherwise one at a time: LLVM reorders the loads of a longer loop, and the CPU stops prefetching.
     batch = _BYTE_VECTORS_AT_ONCE if sums_bytes(step) else 1

@@ -2,7 +2,7 @@
 
 from midge.ir import Expr, shuffle
 from midge.isa import Target
-from midge.kernels.common.loops import Axis, merged_axes, nest, operands, tiles
+from midge.kernels.common.loops import Axis, merged_axes, nest, operands, power_of_two_within, tiles
 from midge.kernels.kernel import Kernel, KernelBuilder
 from midge.steps import Map, identity
 
@@ -17,7 +17,7 @@ def transpose(step: Map, target: Target) -> Kernel | None:
     written, read = (next((axis for axis in axes if axis.strides[side] == 1), None) for side in (0, 1))
     if written is None or read is None or written is read:
         return None
-    fitting = 1 << min(written.extent, read.extent).bit_length() - 1
+    fitting = power_of_two_within(min(written.extent, read.extent))
     side = min(fitting, min(target.simd.bytes, _ROW_BYTES) // step.output.dtype.size)
     outer = [axis for axis in axes if axis is not written and axis is not read]
     if side < _LEAST_SIDE:
