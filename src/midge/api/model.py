@@ -153,10 +153,9 @@ class Model:
 
     @state.setter
     def state(self, state: Mapping[str, npt.ArrayLike]) -> None:
-        own = self._engine.state
-        checked = self._feeder.state(state, own)
         with self._turn():
-            for name, values in checked.items():
+            own = self._engine.state
+            for name, values in self._feeder.state(state, own).items():
                 own[name][...] = values
 
     def reset(self) -> None:
@@ -260,8 +259,8 @@ class Model:
             located(error, self._source, sample)
             raise
         finally:
-            for name, values in saved.items():
-                engine.state[name][...] = values
+            for name, array in engine.state.items():
+                array[...] = saved[name]
 
     def _snapshot(self) -> tuple[list[Loaded], list[_Saved]]:
         """Every signature that is loaded, this one first."""

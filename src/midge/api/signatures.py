@@ -62,8 +62,9 @@ class Signatures:
 
 
 def _hand_over(giver: Loaded, taker: Loaded) -> None:
+    givers, takers = giver.engine.state, taker.engine.state
     for name in giver.description.variables.keys() & taker.description.variables.keys():
-        given, taken = giver.engine.state[name], taker.engine.state[name]
+        given, taken = givers[name], takers[name]
         if (given.dtype, given.size) != (taken.dtype, taken.size):
             raise ModelError(
                 f"{giver.recipe.source}: variable {name!r} is {given.dtype}{list(given.shape)} in one "

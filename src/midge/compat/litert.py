@@ -103,7 +103,8 @@ class Interpreter:
         """As in LiteRT, this resets variable tensors, such as an LSTM's, but not resource variables."""
         if 0 in self._sessions:
             session = self._activate(self._sessions[0])
-            session.reset({name: session.engine.state[name].copy() for name in session.description.variables})
+            state = session.engine.state
+            session.reset({name: state[name].copy() for name in session.description.variables})
 
     def get_input_details(self) -> list[Details]:
         return [self._details(0, tensor) for tensor in self._graph.subgraphs[0].inputs]

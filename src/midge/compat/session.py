@@ -61,9 +61,9 @@ class Session:
 
     def reset(self, variables: Mapping[str, Array]) -> None:
         """As the other runtimes do it: CALL_ONCE does not run again, and `variables` get these values."""
-        state = self.engine.state
-        kept = {name: array.copy() for name, array in state.items() if name.endswith(HAS_RUN)}
+        kept = {name: array.copy() for name, array in self.engine.state.items() if name.endswith(HAS_RUN)}
         self.engine.reset()
+        state = self.engine.state
         for name, values in {**kept, **variables}.items():
             state[name][...] = values
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from midge.compiler.blob import Blob
 from midge.compiler.layout import Layout
 from midge.compiler.slices import Pauses
-from midge.dtypes import UINT8
+from midge.dtypes import INDEX, UINT8
 from midge.ir import Builder, Expr, Function, Memory, Pointer
 from midge.ir.statements import Body, Call, CallOut, OpBlock, Pause, Repeat, Return, Verbatim
 from midge.kernels import Choice, Kernel
@@ -135,4 +135,10 @@ class Calls:
             self._layout.offsets[buffer] + view.offset * buffer.dtype.size,
             self._layout.region_of(view),
         )
-        return Pointer.at(self._regions[region.name], offset - region.start)
+        pointer, rings = (
+            Pointer.at(self._regions[region.name], offset - region.start),
+            self._layout.program.rings,
+        )
+        if rings and (stride := self._layout.stride_of(view)):
+            return pointer + self._scalar(rings.turn).to(INDEX) * stride
+        return pointer

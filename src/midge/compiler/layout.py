@@ -49,6 +49,11 @@ class Layout:
         home, _ = self.lifetimes.aliases.home(view)
         return next(region for region in self.regions if home in region.homes)
 
+    def stride_of(self, view: View) -> int:
+        """The bytes by which it lies further on at each turn of the rings."""
+        rings = self.program.rings
+        return rings.strides.get(self.lifetimes.aliases.home(view)[0], 0) if rings else 0
+
     @property
     def arena_bytes(self) -> int:
         return self.scratch_bytes + self.state_bytes

@@ -27,6 +27,7 @@ from midge.passes import (
     fold_padding,
     free_float_order,
     join_samples,
+    keep_state_in_rings,
     lengthen_runs,
     make_updatable,
     mark_shared_weights,
@@ -78,8 +79,9 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
         program = join_samples(program, options.samples)
     program, fused = free_float_order(program), None
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
-    if options.fuses and options.keep is not Keep.TENSORS and budget is None and not target.has_scarce_memory:
-        program, fused = fuse(program, target)
+    if not target.has_scarce_memory and options.keep is not Keep.TENSORS and budget is None:
+        program = keep_state_in_rings(program)
+        program, fused = fuse(program, target) if options.fuses else (program, None)
     plan = unbanded = _plan(program, target, options, fused)
     if budget is not None and plan.layout.arena_bytes > budget:
         plan = _in_bands(plan, target, options, budget)

@@ -38,7 +38,7 @@ class _Simulation:
         self._layout, self._choices = layout, choices
         self._arena = np.zeros(layout.arena_bytes, np.uint32)
         self._private: dict[Buffer, Array] = {}
-        self._stamps = 0
+        self._stamps = self._turn = 0
 
     def forget_scratch(self) -> None:
         self._private = {
@@ -60,6 +60,8 @@ class _Simulation:
                 self._own(step.writes[0])[...] = self._own(step.reads[0])
             else:
                 self._compute(step, where, path)
+                if (rings := self._layout.program.rings) and rings.turn in step.writes:
+                    self._turn = self._turn + 1 if rings.turn in step.reads else 0
 
     def _compute(self, step: Step, where: str, path: int) -> None:
         views = self._choices[step].kernel.views.values() if step in self._choices else ()
@@ -118,8 +120,9 @@ class _Simulation:
 
     def _in(self, arena: Array, view: View) -> Array:
         start, size = self._layout.offsets[view.buffer], view.buffer.nbytes
+        start += self._turn * self._layout.stride_of(view)
         low, high = (0, self._layout.scratch_bytes)
-        if view.buffer.storage is Storage.STATE:
+        if view.buffer.storage is Storage.STATE or self._layout.stride_of(view):
             low, high = high, self._layout.arena_bytes
         if not low <= start <= high - size or start % view.dtype.size:
             raise UnsoundLayout(f"{view.buffer.name!r} is out of bounds or out of line at {start}")

@@ -7,6 +7,7 @@ and its offset in bytes. All are int64.
 from collections.abc import Iterator, Mapping
 
 from midge.ir import statements as s
+from midge.ir.expr import Const
 
 REGIONS = ("scratch", "state", "constants")  # the first words of a frame
 
@@ -18,7 +19,9 @@ def parallel_loop(function: s.Function) -> s.For | None:
 def only_calls(statement: s.Statement) -> bool:
     if isinstance(statement, s.OpBlock):
         return not statement.polls and all(map(only_calls, statement.body))
-    return isinstance(statement, s.Call) and not parallel_loop(statement.function)
+    if not isinstance(statement, s.Call) or parallel_loop(statement.function):
+        return False
+    return all(isinstance(argument.offset, Const) for argument in statement.arguments)
 
 
 def table_walker(kernels: Mapping[str, int]) -> str:

@@ -25,11 +25,12 @@ class Place:
     shape: Shape
     offset: int  # in bytes
     constant: Array | None = None  # then it is not in the arena
+    stride: int = 0  # if it is in a ring
 
-    def within(self, arena: Array) -> Array:
+    def within(self, arena: Array, turn: int = 0) -> Array:
         if self.constant is not None:
             return self.constant
-        return np.ndarray(self.shape, self.dtype, arena.data, self.offset)
+        return np.ndarray(self.shape, self.dtype, arena.data, self.offset + turn * self.stride)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Places:
     outputs: list[Place]
     state: dict[str, Place]
     tensors: dict[int, Place]  # by index, the main subgraph's variables, or all of its tensors
+    turn: Place | None  # of the rings
 
     @classmethod
     def of(cls, compiled: Compiled) -> Places:
@@ -52,7 +54,7 @@ class Places:
                 return Place(name, view.shape, 0, view.constant.view(name))
             assert view.is_dense
             offset = layout.offsets[view.buffer] + view.offset * dtype.size if view.size else 0
-            return Place(name, view.shape, offset)
+            return Place(name, view.shape, offset, stride=layout.stride_of(view))
 
         def of_tensor(tensor: Tensor) -> Place:
             return place(program.tensors[tensor], tensor.dtype)
@@ -70,6 +72,7 @@ class Places:
             list(map(of_tensor, program.main.outputs)),
             {name: place(view, view.dtype) for name, view in program.state.items()},
             {tensor.index: of_tensor(tensor) for tensor in kept},
+            place(program.rings.turn, program.rings.turn.dtype) if program.rings else None,
         )
 
 

@@ -33,8 +33,11 @@ class Engine(Protocol):
 
     inputs: list[Array]
     outputs: list[Array]
-    state: dict[str, Array]
     watch: Watch
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """Its arrays may lie elsewhere after an inference or a reset."""
 
     def tensor(self, index: int) -> Array | None:
         """A tensor of the main subgraph, if the engine keeps it."""

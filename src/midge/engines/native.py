@@ -61,7 +61,8 @@ class NativeEngine:
         self._arena = arena = aligned_zeros(places.arena_bytes, places.alignment) if arena is None else arena
         self.inputs = [place.within(arena) for place in places.inputs]
         self.outputs = [place.within(arena) for place in places.outputs]
-        self.state = {name: place.within(arena) for name, place in places.state.items()}
+        self._turn = places.turn.within(arena) if places.turn else None
+        self._states: dict[int, dict[str, Array]] = {}  # for each turn of the rings
         start = arena.ctypes.data
         self._frame = Frame(start, start + places.scratch_bytes, code.constants.ctypes.data)
         self._poller = Poller(self._frame, self.watch)
@@ -74,6 +75,14 @@ class NativeEngine:
         self._seconds_a_sample: float | None = None  # in the last batch
         self._joined: NativeEngine | None = None
         self.reset()
+
+    @property
+    def state(self) -> dict[str, Array]:
+        turn = 0 if self._turn is None else int(self._turn)
+        if turn not in self._states:
+            places = self._code.places.state
+            self._states[turn] = {name: place.within(self._arena, turn) for name, place in places.items()}
+        return self._states[turn]
 
     def tensor(self, index: int) -> Array | None:
         place = self._code.places.tensors.get(index)

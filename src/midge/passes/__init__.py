@@ -10,6 +10,7 @@ from midge.passes.order import Footprint, reorder
 from midge.passes.padding import fold_padding
 from midge.passes.pieces import Uncuttable, cost, cut_into_pieces
 from midge.passes.ports import separate_outputs
+from midge.passes.rings import keep_state_in_rings
 from midge.passes.samples import join_samples, samples_worth_joining
 from midge.passes.stored_weights import decode_in_kernels, mark_shared_weights, widen_in_kernels
 from midge.passes.tables import tabulate_chains
@@ -29,6 +30,7 @@ __all__ = [
     "free_float_order",
     "is_row_wise",
     "join_samples",
+    "keep_state_in_rings",
     "lengthen_runs",
     "make_updatable",
     "mark_shared_weights",

@@ -51,8 +51,11 @@ def find_aliases(program: Program, nesting: Nesting, alignment: int = 1) -> Alia
         )
 
     aliases, apart = Aliases(), inputs | {view.buffer for view in program.moved_outputs or ()}
+    if rings := program.rings:
+        aliases = Aliases(dict(rings.hosts), set(rings.saved_copies))
+        apart |= {view.buffer for view in program.outputs}  # which must not move
     for step in steps:
-        if not (
+        if step in aliases.saved_copies or not (
             isinstance(step, Map)
             and step.formula is identity
             and all(map(is_settled, (step.output, *step.inputs)))

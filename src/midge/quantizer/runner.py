@@ -35,8 +35,11 @@ class Runner:
         self._inputs = [TensorInfo._of(tensor, graph) for tensor in network.inputs]
         self._outputs = [TensorInfo._of(tensor, graph) for tensor in network.outputs]
         self._indices = {tensor: index for index, tensor in enumerate(network.tensors)}
-        fed_back = (self.engine.outputs[source] for source in network.feedback.values())
-        self._carried = [*self.engine.state.values(), *fed_back]
+
+    @property
+    def _carried(self) -> list[Array]:
+        fed_back = (self.engine.outputs[source] for source in self.network.feedback.values())
+        return [*self.engine.state.values(), *fed_back]
 
     def snapshot(self) -> list[Array]:
         """All that the next run takes from the last."""

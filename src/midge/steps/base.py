@@ -128,6 +128,16 @@ class Operands:
 
 
 @dataclass(frozen=True, eq=False)
+class Rings:
+    """Buffers whose guests lie a stride further on at each inference: see passes/rings.py."""
+
+    turn: View  # the count of strides
+    strides: dict[Buffer, int]  # of each ring, in bytes
+    hosts: dict[Buffer, View]  # where each guest lives at turn 0
+    saved_copies: set[Step]
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     """A model as steps. A pass returns a new one, and changes neither this one nor its steps."""
 
@@ -143,6 +153,7 @@ class Program:
     variables: dict[str, int]  # each resource variable's name, and the byte that a reset fills it with
     other_arithmetics: tuple[str, ...]  # those whose integers can differ from the default's
     moved_outputs: list[View] | None = None  # if they do not lie where their tensors do
+    rings: Rings | None = None
 
     @property
     def main_index(self) -> int:
