@@ -57,7 +57,7 @@ class Workspace:
 @dataclass(eq=False, kw_only=True)
 class Step(ABC):
     origin: Origin | None = None
-    may_reorder: bool = False  # no integer depends on its floats, so they may be summed in any order
+    may_reorder: bool = False  # no integer depends on the order in which its floats are combined
     is_updatable: bool = False  # a blob may replace its values, so its code must not depend on them
     whole: Step | None = None  # that it is a piece of
 

@@ -13,9 +13,9 @@ from midge.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, Array
 from midge.errors import UnsupportedError
 from midge.fixedpoint.formulas import Clamp
 from midge.fixedpoint.rounding import round_to_int32
-from midge.ir import Expr, clamp, maximum, minimum, select
+from midge.ir import Expr, clamp, const, maximum, select
 from midge.ops.nn.blockwise import BlockScales
-from midge.steps import Block, Combine, Conv, Map, Reduce, View
+from midge.steps import Block, Combine, Conv, Formula, Map, Reduce, View, identity
 
 
 def hybrid(
@@ -101,7 +101,7 @@ def quantized_rows(x: View, asymmetric: bool) -> tuple[Block, View, View]:
 def _symmetric(integers: View, scale: View, x: View) -> Block:
     reach = View.new("reach", FLOAT32, scale.shape)
     return [
-        Reduce(reach, [x], (1,), Combine.MAX, lambda value: maximum(value, -value)),
+        _extreme(reach, x, Combine.MAX, lambda value: maximum(value, -value)),
         Map(scale, [reach], lambda most: most / 127),
         Map(integers, [x, reach], lambda value, most: _steps(value * (127 / most), -127, 127).to(INT8)),
     ]
@@ -122,12 +122,25 @@ def _asymmetric(integers: View, scale: View, x: View) -> Block:
         return _steps(value * (1 / step), -128 - zero, 127 - zero).to(INT16)
 
     return [
-        Reduce(low, [x], (1,), Combine.MIN, finish=lambda least: minimum(least, 0)),
-        Reduce(high, [x], (1,), Combine.MAX, finish=lambda most: maximum(most, 0)),
+        _extreme(low, x, Combine.MIN),
+        _extreme(high, x, Combine.MAX),
         Map(scale, [low, high], lambda low, high: step_between(low, high).to(FLOAT32)),
         Map(zero_point, [low, high], nearest_zero_point),
         Map(integers, [x, scale, zero_point], centred),
     ]
+
+
+def _extreme(output: View, x: View, combine: Combine, term: Formula = identity) -> Reduce:
+    """Of each row and zero. Only a zero's sign could depend on the order, and adding zero clears that."""
+    return Reduce(
+        output,
+        [x],
+        (1,),
+        combine,
+        term,
+        lambda found: combine(found, const(0, FLOAT32)) + 0,
+        may_reorder=True,
+    )
 
 
 def _steps(real: Expr, low: Expr | int, high: Expr | int) -> Expr:
