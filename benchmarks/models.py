@@ -13,9 +13,10 @@ import midge
 from benchmarks.peak import peak_loop
 from benchmarks.timing import interpreters, least_microseconds, random_input
 from midge.api.model import load_program
+from midge.compiler.pipeline import without_dead_filters
 from midge.engines.jit import host_cpu
 from midge.ops import count_macs
-from midge.passes import fold_padding, free_float_order, remove_dead_filters
+from midge.passes import fold_padding, free_float_order
 from midge.steps import Conv, walk
 from midge.targets import host_target
 from tests.support import engines, oracles
@@ -91,7 +92,7 @@ def live_macs(program, isa):
     def in_layers(body):
         return sum(s.output.size * math.prod(s.weights.shape[1:]) for s in body if isinstance(s, Conv))
 
-    thinned = remove_dead_filters(fold_padding(program), host_target(isa).channel_granule)
+    thinned = without_dead_filters(fold_padding(program), host_target(isa))
     return (
         sum(count_macs(op) or 0 for op in program.main.ops)
         - in_layers(program.body)

@@ -81,8 +81,8 @@ FILTERS_LEFT = {
 CASES = [Case(build.__name__, build) for build in FILTERS_LEFT]
 
 
-def first_layers_filters(case, granule):
-    body = remove_dead_filters(prepared(case.model()), granule).body
+def first_layers_filters(case, granule, least_share=0):
+    body = remove_dead_filters(prepared(case.model()), granule, least_share).body
     return next(step for step in body if isinstance(step, Conv)).output.shape[3]
 
 
@@ -103,3 +103,8 @@ def test_filters_go_where_no_integer_changes(case):
 
 def test_some_stay_to_fill_the_kernels_last_group():
     assert first_layers_filters(CASES[0], 8) == 16
+
+
+@pytest.mark.parametrize(("least_share", "left"), [(0.4, 11), (0.45, 20)])
+def test_all_stay_if_too_few_could_go(least_share, left):
+    assert first_layers_filters(CASES[0], 1, least_share) == left

@@ -43,6 +43,7 @@ from midge.steps.foreign import Host
 
 _WORTHWHILE = 0.97  # of the arena, for more bands to be worth their time and flash
 _WORTHWHILE_UNASKED, _LEAST_BANDED_UNASKED = 0.9, 16 * 1024
+_FEW_FILTERS = 1 / 16
 _MOST_TRIES = 4
 _MOST_SLICES = 2048
 _DEFAULTS = CompileOptions()
@@ -135,7 +136,14 @@ def _simplified(program: Program, target: Target, options: CompileOptions) -> Pr
     if options.is_updatable:
         needy = {str(step.origin) for step in walk(program.body) if needs_general_scaling(step)}
         return make_updatable(program, needy if options.general_ops is None else options.general_ops)
-    return remove_dead_filters(program, target.channel_granule)
+    return without_dead_filters(program, target)
+
+
+def without_dead_filters(program: Program, target: Target) -> Program:
+    """On the desktop a layer that lost only a few would no longer share its kernel with its like."""
+    return remove_dead_filters(
+        program, target.channel_granule, 0 if target.has_scarce_memory else _FEW_FILTERS
+    )
 
 
 def _plan(

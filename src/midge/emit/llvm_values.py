@@ -1,6 +1,7 @@
 """Prints expressions as LLVM instructions."""
 
 import struct
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -10,7 +11,12 @@ from midge.isa import Target
 
 
 def type_of(value: e.Expr) -> str:
-    return _vector_of(_scalar_type(value.dtype), value.lanes)
+    return _type(value.dtype, value.lanes)
+
+
+@cache
+def _type(dtype: DType, lanes: int) -> str:
+    return _vector_of(_scalar_type(dtype), lanes)
 
 
 class ValuePrinter:
@@ -44,6 +50,8 @@ class ValuePrinter:
         return self.memories[memory]
 
     def address(self, memory: e.Memory, offset: e.Expr) -> str:
+        if isinstance(offset, e.Const) and offset.lanes == 1 and not offset.value:
+            return self.base_of(memory)
         element = f"[{memory.dtype.size} x i8]"
         return self.compute(f"getelementptr {element}, ptr {self.base_of(memory)}, {self.typed(offset)}")
 
@@ -107,7 +115,7 @@ class ValuePrinter:
             vector = f"<1 x {vector}>"
             source = self.compute(f"insertelement {vector} poison, {self.typed(first)}, i32 0")
         other = "poison" if second is None else self.value(second)
-        mask = _literal(np.array(indices), INT32, len(indices))
+        mask = _mask(indices)
         return self.compute(
             f"shufflevector {vector} {source}, {vector} {other}, <{len(indices)} x i32> {mask}"
         )
@@ -145,7 +153,14 @@ def _suffix(value: e.Expr) -> str:
     return scalar if value.lanes == 1 else f"v{value.lanes}{scalar}"
 
 
+@lru_cache(256)
+def _mask(indices: tuple[int, ...]) -> str:
+    return _literal(np.array(indices), INT32, len(indices)) if any(indices) else "zeroinitializer"
+
+
 def _literal(value: Array | int | float, dtype: DType, lanes: int) -> str:
+    if type(value) is int:
+        return str(value)
     numbers = np.ravel(value).tolist()
     if dtype.is_float:  # LLVM takes the bits of a double for either width
         numbers = ["0x" + struct.pack(">d", number).hex() for number in numbers]

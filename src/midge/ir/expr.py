@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -224,7 +224,7 @@ class Pointer:
         return cls(memory, const(offset, INDEX))
 
     def __add__(self, elements: Expr | int) -> Pointer:
-        return replace(self, offset=self.offset + elements)
+        return Pointer(self.memory, self.offset + elements)
 
     def __getitem__(self, index: Expr | int) -> Expr:
         position = self.offset + (index.to(INDEX) if isinstance(index, Expr) else index)
@@ -323,17 +323,18 @@ def leading_zeros(value: Expr) -> Expr:
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Each node of some expressions once, arguments first. A primitive counts as one node."""
-    seen: set[Expr] = set()
+    seen: dict[Expr, None] = {}
 
-    def visit(node: Expr) -> Iterator[Expr]:
-        if node not in seen:
-            seen.add(node)
-            for arg in node.args:
-                yield from visit(arg)
-            yield node
+    def visit(node: Expr) -> None:
+        for arg in node.args:
+            if arg not in seen:
+                visit(arg)
+        seen[node] = None
 
     for root in roots:
-        yield from visit(root)
+        if root not in seen:
+            visit(root)
+    return iter(seen)
 
 
 _NEUTRAL = {"add": 0, "sub": 0, "shl": 0, "shr": 0, "or": 0, "xor": 0, "mul": 1, "div": 1}

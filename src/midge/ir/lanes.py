@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from midge.dtypes import Array, dtype_of
 from midge.ir.expr import Const, Expr, Shuffle
 
@@ -12,7 +14,7 @@ def vector(values: Array) -> Expr:
 
 def shuffle(indices: Iterable[int], first: Expr, second: Expr | None = None) -> Expr:
     """Pick lanes from one vector, or from two of the same type laid end to end."""
-    picks = tuple(map(int, indices))
+    picks = tuple(indices.tolist() if isinstance(indices, np.ndarray) else indices)
     if picks == tuple(range(first.lanes)):
         return first
     args = (first,) if second is None else (first, second)

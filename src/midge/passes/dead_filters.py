@@ -14,14 +14,18 @@ from midge.steps import Conv, Pool, Program, Step, Storage, View, Workspace
 from midge.steps.base import Readers, readers_of
 
 
-def remove_dead_filters(program: Program, granule: int) -> Program:
-    """Some dead channels stay if that leaves a multiple of `granule`, which kernels take at once."""
+def remove_dead_filters(program: Program, granule: int, least_share: float = 0) -> Program:
+    """Some dead channels stay if that leaves a multiple of `granule`, which kernels take at once.
+
+    All of a layer's stay unless more than `least_share` of its channels can go.
+    """
     readers = readers_of(program)
     current: dict[Step, Step] = {step: step for step in program.body}
     for first in program.body:
         chain = _chain(first, readers)
         if chain and all(step in current for step in chain):
-            current.update(zip(chain, _pruned([current[step] for step in chain], granule), strict=True))
+            pruned = _pruned([current[step] for step in chain], granule, least_share)
+            current.update(zip(chain, pruned, strict=True))
     return replace(program, body=list(current.values()))
 
 
@@ -60,7 +64,7 @@ def _is_plain(step: Conv | Pool) -> bool:
     )
 
 
-def _pruned(chain: list[Step], granule: int) -> list[Step]:
+def _pruned(chain: list[Step], granule: int, least_share: float) -> list[Step]:
     *sources, last = chain
     first = sources[0]
     assert isinstance(first, Conv) and isinstance(last, Conv)
@@ -76,7 +80,7 @@ def _pruned(chain: list[Step], granule: int) -> list[Step]:
         is_dead |= is_zero & (outputs == outputs[0]).all(axis=0) & ((shares == 0) | (not meets_padding))
     live = max(int((~is_dead).sum()), 1)
     kept = np.sort(np.argsort(is_dead, kind="stable")[: live + -live % granule])
-    if len(kept) == channels:
+    if channels - len(kept) <= least_share * channels:
         return chain
     shares[kept] = 0
     narrowed: list[Step] = []
