@@ -36,8 +36,9 @@ def test_shared_layers_equal_tflms(case, threads):
 
 @pytest.mark.parametrize("target", [host.AVX512_VNNI, host.AVX2, host.NEON], ids=engines.target_id)
 def test_each_large_layer_is_shared_and_pays_for_no_clamp(target):
-    choices = compile_program(engines.prepared(INT8.model()), replace(target, threads=3)).choices.values()
-    assert [(bool(parallel_loop(each.kernel.function)), each.clamps) for each in choices] == [(True, 0)] * 5
+    choices = compile_program(engines.prepared(INT8.model()), replace(target, threads=3)).choices
+    kernels = [choice for step, choice in choices.items() for _ in step.parts]
+    assert [(bool(parallel_loop(each.kernel.function)), each.clamps) for each in kernels] == [(True, 0)] * 5
 
 
 def test_threads_change_no_bit_of_a_float_however_often_it_runs():

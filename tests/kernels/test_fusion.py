@@ -46,6 +46,19 @@ def residual(b, rng, kind="ADD"):
     return layers.binary(b, rng, kind, x, y)
 
 
+def expanded(shape, channels=72, ends_narrow=True, between=lambda b, rng, x: x, **depthwise):
+    def build(b, rng):
+        wide = layers.conv(b, rng, layers.feed(b, rng, shape), channels, (1, 1), activation="RELU")
+        y = layers.depthwise(b, rng, between(b, rng, wide), **depthwise)
+        return layers.conv(b, rng, y, 16, (1, 1)) if ends_narrow else y
+
+    return build
+
+
+def folded(b, rng, x):
+    return b.op("RESHAPE", [x, [1, x.shape[1], -1, x.shape[3] // 2]])
+
+
 def gated(b, rng):
     x = layers.feed(b, rng, (1, 32, 30, 24))
     y = layers.binary(b, rng, "MUL", layers.conv(b, rng, x, 24), x)
@@ -75,6 +88,13 @@ CHAINS = [
     (Case("a pair whose last band is moved back", pair((1, 101, 30, 33))), [2], [2]),
     (Case("a pair along a column", pair((1, 964, 1, 40), size=(5, 1), padding="VALID")), [2], [2]),
     (Case("a pair around a table", pair((1, 9, 9, 12), between=with_table, multiplier=3)), [3], [3]),
+    (Case("an inverted block", expanded((2, 14, 14, 10))), [3], [3]),
+    (Case("one in bands that share rows", expanded((2, 48, 40, 6), 96)), [3], [3]),
+    (Case("one with a stride", expanded((1, 48, 33, 8), stride=2, size=(5, 3))), [3], [3]),
+    (Case("one with a dilation", expanded((1, 48, 40, 8), dilation=2)), [3], [3]),
+    (Case("one around a table", expanded((1, 10, 9, 5), ends_narrow=False, between=with_table)), [3], [3]),
+    (Case("one without padding", expanded((1, 14, 14, 8), padding="VALID")), [2], [2]),
+    (Case("one that is reshaped", expanded((1, 12, 12, 8), between=folded)), [2], [2]),
     (Case("the middle is an output", lambda b, rng: list(separable(b, rng, (1, 8, 8, 16))[1:])), [], []),
     (Case("a pair and an ADD", residual), [2], [3]),
     (Case("a pair and a SUB", partial(residual, kind="SUB")), [2], [3]),

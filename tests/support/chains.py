@@ -9,6 +9,8 @@ def random_chain(b, rng):
     rows, columns = (pick(rng, [1, *rng.integers(2, 12, 3), *rng.integers(12, 60, 2)]) for _ in "yx")
     x = layers.feed(b, rng, (pick(rng, [1, 1, 2]), int(rows), int(columns), _channels(rng)))
     for _ in range(rng.integers(1, 3)):
+        for lead in (_pointwise, _table):
+            x = lead(b, rng, x) if rng.random() < 0.4 else x
         x = _layer(b, rng, x)
         for follow in (_pool, _table, _pointwise, _binary, _binary, _table):
             x = follow(b, rng, x) if rng.random() < 0.45 else x
@@ -23,7 +25,7 @@ def _layer(b, rng, x):
     options = {
         "size": tuple(min(pick(rng, [1, 2, 3, 3, 5]), extent) for extent in x.shape[1:3]),
         "stride": pick(rng, [1, 1, 2]),
-        "padding": pick(rng, ["SAME", "VALID"]),
+        "padding": pick(rng, ["SAME", "SAME", "VALID"]),
         "activation": pick(rng, ["NONE", "RELU", "RELU6"]),
     }
     if rng.random() < 0.5:

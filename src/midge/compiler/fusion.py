@@ -7,7 +7,7 @@ from midge.kernels import Choice, select_tuned_kernel
 from midge.steps import Block, Fused, Producer, Program, Step
 from midge.steps.base import Readers, readers_of
 
-_LONGEST_CHAIN = 6
+_LONGEST_CHAIN = 7
 
 
 def fuse(program: Program, target: Target) -> tuple[Program, dict[Step, Choice]]:

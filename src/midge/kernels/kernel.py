@@ -1,5 +1,7 @@
 """A step's function, together with all the memory that it needs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from midge.dtypes import INT32, DType
@@ -8,6 +10,8 @@ from midge.ir.confine import Extent, confine
 from midge.ir.expr import Load, walk
 from midge.ir.statements import Invoke, Local, Subroutine, expressions, pointers, statements
 from midge.steps import View
+
+_CACHE_LINE = 64
 
 
 class Declined(Exception):
@@ -39,6 +43,8 @@ class KernelBuilder(Builder):
         self._name, self._is_tuned = name, is_tuned
         self._views: dict[Memory, View] = {}
         self._scratch_bytes = 0
+        self._share: Expr | int = 0  # the turn of the parallel loop at hand
+        self._shares = 1
 
     def read(self, name: str, view: View) -> Pointer:
         return self._parameter(Memory(name, view.dtype), view)
@@ -54,6 +60,18 @@ class KernelBuilder(Builder):
         """Memory for this call alone. It starts with arbitrary contents."""
         self._scratch_bytes += count * dtype.size
         return self.write(name, View.new(name, dtype, (count,)))
+
+    def own_scratch(self, name: str, dtype: DType, count: int) -> Pointer:
+        """Scratch that no other turn of a parallel loop uses, even for a cache line."""
+        count += -count % (_CACHE_LINE // dtype.size)
+        return self.point(name, self.scratch(name, dtype, count * self._shares) + self._share * count)
+
+    @contextmanager
+    def in_parallel(self, name: str, count: int) -> Iterator[Expr]:
+        with super().in_parallel(name, count) as share:
+            if count > 1:
+                self._share, self._shares = share, count
+            yield share
 
     def array(self, name: str, dtype: DType, count: int) -> Pointer:
         """A few elements on the stack."""

@@ -1,4 +1,4 @@
-"""Takes the steps after a layer band by band. Each leaves its band in scratch that stays in the cache."""
+"""Takes the steps around a layer band by band. What lies between them is scratch that stays in the cache."""
 
 from __future__ import annotations
 
@@ -23,16 +23,24 @@ from midge.steps import Conv, Fused, Map, View, Window
 _SLACK = 4  # a pointwise layer may read a word past the last pixel, which meets zero weights
 
 
-def banded(step: Fused, layer: Planned, later: Sequence[Conv | Map], target: Target) -> Kernel:
-    """`later` is the end of the chain: perhaps a pointwise layer, and then elementwise steps on bytes."""
+def banded(
+    step: Fused, earlier: Planned | None, layer: Planned, later: Sequence[Conv | Map], target: Target
+) -> Kernel:
+    """`earlier` is a pointwise layer on one row. `later` is perhaps another, and then steps on bytes."""
     (plan, tables), stages, inputs = layer, list[_Stage](), [step.chain[0].reads[0]]
-    packing = plan.packing.in_whole_bands(sum(each.work for each in later))
+    packing = plan.packing.in_whole_bands(step.work - plan.packing.layer.macs)
+    first = None
+    if earlier:
+        if not packing.may_compute_rows:
+            raise Declined("its bands would need some rows twice")
+        first = earlier.plan.followed_by(_AsOperand(packing.layer.dot))
+        tables = tables | prefixed("earlier", earlier.tables)
     for previous, each in zip(step.chain[-len(later) - 1 : -1], later, strict=True):
         between, views = previous.output, [each.input] if isinstance(each, Conv) else each.inputs
         dtype, channels = between.dtype, between.size // packing.layer.pixels
         own: tuple[Plan, dict[str, Array]]
         if isinstance(each, Conv):
-            own = _pointwise(each, packing.band_pixels, target)
+            own = _without_a_copy(plan_pointwise(each, packing.band_pixels, target))
             dot = own.plan.packing.layer.dot
             plan, dtype = plan.followed_by(_AsOperand(dot)), dot.operand
         else:
@@ -40,19 +48,25 @@ def banded(step: Fused, layer: Planned, later: Sequence[Conv | Map], target: Tar
         tables = tables | prefixed(str(len(stages)), own[1])
         stages.append(_Stage(own[0], dtype, channels, tuple(x.buffer is between.buffer for x in views)))
         inputs += [x for x in views if x.buffer is not between.buffer]
-    whole = _Plan(replace(plan, packing=packing), tuple(stages), step.output.size // packing.layer.pixels)
+    channels = step.output.size // packing.layer.pixels
+    whole = _Plan(first, replace(plan, packing=packing), tuple(stages), channels)
     return shared_kernel("banded", whole, step.output, inputs, tables)
 
 
-def _pointwise(step: Conv, pixels: int, target: Target) -> Planned:
-    """It gets its band in the type that it multiplies, and so needs no copy."""
+def plan_pointwise(step: Conv, pixels: int, target: Target) -> Planned:
+    """For only so many of its pixels, on one thread."""
     source, output = (
         View.new("band", x.dtype, (1, 1, pixels, x.shape[3])) for x in (step.input, step.output)
     )
     band = replace(step, input=source, output=output, window=Window.pointwise(pixels))
-    plan, tables = plan_convolution(band, replace(target, threads=1))
-    operands = replace(plan.packing.layer, dtype=plan.packing.layer.dot.operand)
-    return Planned(replace(plan, packing=replace(plan.packing, layer=operands, reads_past=False)), tables)
+    return plan_convolution(band, replace(target, threads=1))
+
+
+def _without_a_copy(pointwise: Planned) -> Planned:
+    """For a band that is in the type that it multiplies."""
+    plan, layer = pointwise.plan, pointwise.plan.packing.layer
+    packing = replace(plan.packing, layer=replace(layer, dtype=layer.dot.operand), reads_past=False)
+    return Planned(replace(plan, packing=packing), pointwise.tables)
 
 
 def _elementwise(step: Map, count: int, target: Target) -> tuple[Plan, dict[str, Array]]:
@@ -85,24 +99,34 @@ class _Stage(NamedTuple):
 class _Plan:
     """The tables of each stage are under its index."""
 
+    earlier: LayerPlan | None
     layer: LayerPlan
     stages: tuple[_Stage, ...]
     channels: int  # of the output
 
     @property
     def may_recur(self) -> bool:
-        return self.layer.may_recur and all(stage.plan.may_recur for stage in self.stages)
+        plans = [self.earlier or self.layer, self.layer, *(stage.plan for stage in self.stages)]
+        return all(plan.may_recur for plan in plans)
 
     def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
-        packing, others = self.layer.packing, iter(inputs)
-        with packing.bands(k, next(others), tables["padding"]) as band:
+        packing, source, others = self.layer.packing, inputs[0], iter(inputs[1:])
+
+        def compute_row(to: Pointer, row: Expr) -> None:
+            assert self.earlier
+            row_size = self.earlier.packing.row_stride
+            self.earlier.write(k, to, [source + row * row_size], under("earlier", tables))
+
+        with packing.bands(k, source, tables["padding"], compute_row if self.earlier else None) as band:
             pixel = k.let("pixel", band.first_pixel)
             bands = [
-                band.scratch(k, "band", stage.dtype, packing.band_pixels * stage.channels + _SLACK)
+                k.own_scratch("band", stage.dtype, packing.band_pixels * stage.channels + _SLACK)
                 for stage in self.stages
             ]
+            # The layer counts its places from the start of the whole tensor.
+            origin = bands[0] + pixel * -self.stages[0].channels if bands else output
+            self.layer.write_band(k, band, origin, tables)
             bands.append(output + pixel * self.channels)
-            self.layer.write_band(k, band, bands[0] + pixel * -self.stages[0].channels, tables)
             for index, (plan, _, channels, takes_band) in enumerate(self.stages):
                 own = [bands[index] if is_band else next(others) + pixel * channels for is_band in takes_band]
                 plan.write(k, bands[index + 1], own, under(str(index), tables))

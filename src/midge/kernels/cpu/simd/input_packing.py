@@ -7,27 +7,29 @@ row. Input that is fit to use as it lies is not copied. Threads that share a lay
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from midge.dtypes import INDEX, Array, DType
-from midge.ir import Builder, Expr, Pointer, minimum, splat
+from midge.dtypes import INDEX, Array
+from midge.ir import Builder, Expr, Pointer, const, minimum, select, splat
 from midge.ir.expr import as_expr
 from midge.kernels.common.loops import power_of_two_within, tile_start, tiles
 from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
 from midge.kernels.kernel import Declined, KernelBuilder
 from midge.steps import WindowAxis
 
+WriteRow: TypeAlias = Callable[[Pointer, Expr], None]  # of operands, given where and which
+
 _SLACK_REGISTERS = 4  # the furthest that a kernel reads past the image, into values that it ignores
 _ALWAYS_ROOM_FOR = 2**16  # elements
 _BAND_BYTES = 12 << 10
 _FEWEST_BAND_PIXELS = 48  # each band fetches all the weights again
 _FEWEST_SHARED_MACS = 1 << 17  # for each thread, to repay the handing over
-_CACHE_LINE = 64
 _MOST_REPEATED = 1.03  # of the work, by a last band that is moved back
 
 
@@ -43,7 +45,7 @@ class InputPacking:
     reads_past: bool  # the taps, into values that it ignores
     threads: int
     converts: bool = False  # the kernel can bring the input to the operand's type itself
-    later_macs: int | None = None  # if later steps take each band. The last is then moved back, as a tile is
+    other_macs: int | None = None  # if other steps share each band. The last is then moved back, as a tile is
 
     @property
     def row_stride(self) -> int:
@@ -52,49 +54,66 @@ class InputPacking:
 
     @property
     def has_whole_bands(self) -> bool:
-        return self.later_macs is not None
+        return self.other_macs is not None
 
     @property
     def band_pixels(self) -> int:
         """Of the output."""
         return self._band // self.layer.pool[self._axis] * (1 if self._axis else self.layer.output_shape[1])
 
-    def in_whole_bands(self, later_macs: int) -> InputPacking:
-        whole = replace(self, later_macs=later_macs)
+    def in_whole_bands(self, other_macs: int) -> InputPacking:
+        whole = replace(self, other_macs=other_macs)
         if whole._band_count * whole._band > self._slide.output * _MOST_REPEATED:
             raise Declined("whole bands would repeat too much")
         if whole._shares < whole._wanted_shares:
             raise Declined("it has too few bands for the threads")
         return whole
 
+    @property
+    def may_compute_rows(self) -> bool:
+        """Whether each band is filled row by row, and can take over its first lines from the one before."""
+        is_even = self._slide.output % self._band == 0 and self._lines >= 2 * self._shared_lines
+        return self._is_padded and (is_even or self._band_count == 1)
+
     @contextmanager
-    def bands(self, k: KernelBuilder, source: Pointer, padding: Pointer) -> Iterator[Band]:
+    def bands(
+        self, k: KernelBuilder, source: Pointer, padding: Pointer, compute_row: WriteRow | None = None
+    ) -> Iterator[Band]:
+        """With `compute_row` there is no source. It gets each row once, counted through all images."""
         layer, slide, (rows, columns) = self.layer, self._slide, self.layer.window
-        image_size = rows.input * columns.input * layer.inputs
+        row_size = columns.input * layer.inputs
         with (
             k.in_parallel("share", self._shares) as share,
             k.loop("image", layer.batch) as image,
-            self._each_band(k, share) as start,
+            self._each_band(k, share) as (start, follows_a_band),
         ):
+
+            def write_row(to: Pointer, row: Expr) -> None:
+                if compute_row:
+                    compute_row(to, image * rows.input + row)
+                else:
+                    self._copy(k, to, picture + row * row_size, row_size)
+
             first = tile_start(k, start, slide.output, self._band)
-            source += image * image_size
-            packed = self._allocate(k, share, image_size)
+            picture = source + image * (rows.input * row_size)
+            packed = self._allocate(k)
             if packed is None:
-                packed = source + first * slide.stride * self._line
+                packed = picture + first * slide.stride * self._line
             elif self._is_padded:
-                self._fill_padded(k, packed, source, first * slide.stride - slide.padding, padding)
+                kept = self._keep_shared_lines(k, packed, follows_a_band) if compute_row else 0
+                self._fill_padded(k, packed, first * slide.stride - slide.padding, padding, write_row, kept)
             else:
-                self._copy(k, packed, source + first * slide.stride * self._line, self._lines * self._line)
+                self._copy(k, packed, picture + first * slide.stride * self._line, self._lines * self._line)
             origin = k.point("band", packed + first * -slide.stride * self._line)
-            yield Band(self, origin, share, image, first if self.has_whole_bands else start)
+            yield Band(self, origin, image, first if self.has_whole_bands else start)
 
     @contextmanager
-    def _each_band(self, b: Builder, share: Expr) -> Iterator[Expr]:
-        """Gives where each starts."""
+    def _each_band(self, b: Builder, share: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Gives where each starts, and whether this share has just had the one before."""
         first = b.let("first_band", share * self._bands_a_share)
         stop = minimum(first + self._bands_a_share, self._band_count)
         with b.loop("band", self._band_count) if self._shares == 1 else b.loop("band", stop, first) as band:
-            yield b.let("band_start", band * self._band)
+            yield b.let("band_start", band * self._band), band > first
 
     @property
     def _band_count(self) -> int:
@@ -102,7 +121,7 @@ class InputPacking:
 
     @property
     def _wanted_shares(self) -> int:
-        return max(min(self.threads, (self.layer.macs + (self.later_macs or 0)) // _FEWEST_SHARED_MACS), 1)
+        return max(min(self.threads, (self.layer.macs + (self.other_macs or 0)) // _FEWEST_SHARED_MACS), 1)
 
     @property
     def _bands_a_share(self) -> int:
@@ -134,44 +153,56 @@ class InputPacking:
     def _lines(self) -> int:
         return replace(self._slide, output=self._band).span
 
+    @property
+    def _shared_lines(self) -> int:
+        """Under the windows of one band and of the next."""
+        return replace(self._slide, output=1).span - self._slide.stride
+
     @cached_property
     def _band(self) -> int:
         """Places of output on that axis. The bands are even, and hold whole tiles."""
         slide, tile = self._slide, self.tile[self._axis]
         pixels = 1 if self._axis else self.layer.window.columns.output
         fitting = _BAND_BYTES // (self._line * slide.stride * self.layer.dot.operand.size)
-        # Neighbours both copy the lines that their windows share, which must be the smaller part.
-        shared = replace(slide, output=1).span - slide.stride
+        shared = self._shared_lines  # which both neighbours copy, so they must be the smaller part
         count = max(slide.output // max(fitting, _FEWEST_BAND_PIXELS // pixels, 3 * shared, tile), 1)
         count += -count % self._wanted_shares
         counts = range(count, count // 2 if self.has_whole_bands else count - 1, -self._wanted_shares)
         sizes = (min(-(-slide.output // (n * tile)) * tile, slide.output) for n in counts)
         return min(sizes, key=lambda size: -slide.output % size)
 
-    def _allocate(self, k: KernelBuilder, share: Expr, image_size: int) -> Pointer | None:
-        dot, size = self.layer.dot, self._lines * self._line
+    def _allocate(self, k: KernelBuilder) -> Pointer | None:
+        dot, size, (rows, columns) = self.layer.dot, self._lines * self._line, self.layer.window
         if (self.converts or dot.operand is self.layer.dtype) and not (self._is_padded or self.reads_past):
             return None
-        if size > max(_ALWAYS_ROOM_FOR, 16 * image_size):
+        if size > max(_ALWAYS_ROOM_FOR, 16 * rows.input * columns.input * self.layer.inputs):
             raise Declined("its padding is many times the size of the image")
-        return self._scratch(k, share, "packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
+        return k.own_scratch("packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
 
-    def _scratch(self, k: KernelBuilder, share: Expr, name: str, dtype: DType, count: int) -> Pointer:
-        count += -count % (_CACHE_LINE // dtype.size)
-        return k.point(name, k.scratch(name, dtype, count * self._shares) + share * count)
-
-    def _fill_padded(self, b: Builder, packed: Pointer, source: Pointer, top: Expr, padding: Pointer) -> None:
+    def _fill_padded(
+        self, b: Builder, packed: Pointer, top: Expr, padding: Pointer, write_row: WriteRow, first: Expr | int
+    ) -> None:
+        """From line `first` on. The band's first line is for row `top`."""
         rows, columns = self.layer.window
         left, length = columns.padding * self.layer.inputs, columns.input * self.layer.inputs
         zero = b.let("zero", padding[0])
-        with b.loop("line", self._lines) as line:
+        with b.loop("line", self._lines, first) as line:
             row, start = b.let("row", top + line), b.point("start", packed + line * self.row_stride)
             with b.when((row >= 0) & (row < rows.input)):
                 self._pad(b, start, left, zero)
-                self._copy(b, start + left, source + row * length, length)
+                write_row(start + left, row)
                 self._pad(b, start + (left + length), self.row_stride - left - length, zero)
             with b.otherwise():
                 self._pad(b, start, self.row_stride * rows.is_padded, zero)
+
+    def _keep_shared_lines(self, b: Builder, packed: Pointer, follows_a_band: Expr) -> Expr | int:
+        """Moves to the top those that the band before had too. Returns how many."""
+        if self._band_count == 1 or (shared := self._shared_lines) <= 0:
+            return 0
+        with b.when(follows_a_band):
+            for at, lanes in self._pieces(b, shared * self._line):
+                b.store(packed + at, (packed + (at + (self._lines - shared) * self._line)).load(lanes))
+        return b.let("kept_lines", select(follows_a_band, const(shared, INDEX), 0))
 
     def _copy(self, b: Builder, to: Pointer, source: Pointer, count: int) -> None:
         for at, lanes in self._pieces(b, count):
@@ -197,7 +228,6 @@ class InputPacking:
 class Band:
     _packing: InputPacking
     _origin: Pointer  # where the padded image would start
-    _share: Expr
     _image: Expr
     _start: Expr
 
@@ -205,10 +235,6 @@ class Band:
     def first_pixel(self) -> Expr:
         """Of the output, counted through all images."""
         return self._pixel(0, self._start) if self._packing._axis else self._pixel(self._start, 0)
-
-    def scratch(self, k: KernelBuilder, name: str, dtype: DType, count: int) -> Pointer:
-        """Memory that no other thread uses."""
-        return self._packing._scratch(k, self._share, name, dtype, count)
 
     @contextmanager
     def tiles(self, b: Builder) -> Iterator[tuple[Pointer, Expr, Expr]]:

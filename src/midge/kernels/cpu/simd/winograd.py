@@ -64,8 +64,8 @@ class _Plan(LayerPlan):
         plane_size = (packing.row_stride // dot.size + 1) * dot.size
         tile_size = len(corners) * blocking.vectors * dot.lanes
         with band.rows(k) as (top, place):
-            planes = band.scratch(k, "planes", INT16, _PLANES * plane_size)
-            parts = band.scratch(k, "parts", INT32, _PLANES * tile_size)
+            planes = k.own_scratch("planes", INT16, _PLANES * plane_size)
+            parts = k.own_scratch("parts", INT32, _PLANES * tile_size)
             _mix_inputs(k, planes, plane_size, k.point("top", top), packing.row_stride, dot.size)
             with k.loop("block", blocking.blocks) as block, tiles(k, "x", columns.output, len(corners)) as x:
                 vectors = [block * blocking.vectors + v for v in range(blocking.vectors)] * len(corners)
