@@ -10,8 +10,9 @@ from midge.kernels.cpu.simd.dot import SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
 from midge.kernels.cpu.simd.fp32_requantize import Fp32Formula
 from midge.kernels.cpu.simd.gemm import Blocking, Microkernel, cheapest_blocking
-from midge.kernels.cpu.simd.input_packing import Band, InputPacking, padding_table
+from midge.kernels.cpu.simd.input_packing import Band, InputPacking
 from midge.kernels.cpu.simd.layer_plan import LayerPlan, Planned
+from midge.kernels.cpu.simd.packed_lines import padding_table
 from midge.kernels.cpu.simd.sharing import Tables
 from midge.kernels.cpu.simd.weight_packing import PackedFilters
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder

@@ -25,8 +25,9 @@ from midge.isa import Target
 from midge.kernels.common.loops import tile_start
 from midge.kernels.cpu.simd.dot import DotProduct, Geometry, SimdConvolution
 from midge.kernels.cpu.simd.epilogue import Accumulators, Finish
-from midge.kernels.cpu.simd.input_packing import Band, InputPacking, padding_table
+from midge.kernels.cpu.simd.input_packing import Band, InputPacking
 from midge.kernels.cpu.simd.layer_plan import LayerPlan, Planned
+from midge.kernels.cpu.simd.packed_lines import padding_table
 from midge.kernels.cpu.simd.sharing import Tables
 from midge.kernels.cpu.simd.stores import NOWHERE
 from midge.kernels.kernel import Declined, Kernel, KernelBuilder

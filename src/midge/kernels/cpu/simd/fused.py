@@ -10,7 +10,7 @@ ADD, MUL, tables   follow band by band, if threads share the layer. On one threa
 """
 
 from collections.abc import Callable
-from typing import TypeGuard, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -34,8 +34,30 @@ T = TypeVar("T", bound=Producer)
 _SHORTEST_ROW, _MOST_WEIGHTS_FOR_A_ROW = 6, 256 << 10
 
 
+class _Parts(NamedTuple):
+    earlier: Conv | None
+    early_table: Map | None
+    layer: Conv
+    pool: Pool | None
+    table: Map | None
+    later: list[Conv | Map]
+
+
 def fused(step: Fused, target: Target) -> Kernel | None:
-    rest, permutes = list(step.chain), target.simd.has_byte_permute
+    if not step.output.is_dense or not (parts := _parts(list(step.chain), target)):
+        return None
+    earlier, early_table, layer, pool, table, later = parts
+    main = _then(plan_with_pool(layer, pool, target) if pool else _plan_alone(layer, target), table, target)
+    if earlier:
+        row = plan_pointwise(earlier, layer.input.shape[2], target)
+        return banded(step, _then(row, early_table, target), main, later, target)
+    if later:
+        return banded(step, None, main, later, target)
+    return shared_kernel("fused", main.plan, step.output, [layer.input], main.tables)
+
+
+def _parts(rest: list[Producer], target: Target) -> _Parts | None:
+    """None unless every step of the chain has a place in the order."""
 
     def take(fits: Callable[[Producer], TypeGuard[T]], may: bool = True) -> T | None:
         if may and rest and fits(first := rest[0]):
@@ -44,25 +66,19 @@ def fused(step: Fused, target: Target) -> Kernel | None:
         return None
 
     earlier = take(_is_pointwise, any(_takes_rows_from(rest[0], each) for each in rest[1:3]))
-    early_table = take(_is_table, bool(earlier) and permutes)
-    if not (layer := take(_is_layer)) or not step.output.is_dense:
-        return None
-    if earlier and not _takes_rows_from(earlier, layer):
+    early_table = take(_is_table, bool(earlier) and target.simd.has_byte_permute)
+    if not (layer := take(_is_layer)) or (earlier and not _takes_rows_from(earlier, layer)):
         return None
     pool = take(_is_plain_max_pool, not layer.is_depthwise and not winograd_pays(layer, target))
-    table = take(_is_table, permutes)
-    pointwise = take(_is_pointwise, layer.is_depthwise)
-    maps = [each for each in rest if _maps_bytes(each) and target.threads > 1]
-    if len(maps) < len(rest) or (pointwise and pointwise.input.shape[3] != layer.output.shape[3]):
-        return None
-
-    main = _then(plan_with_pool(layer, pool, target) if pool else _plan_alone(layer, target), table, target)
-    if not (earlier or pointwise or maps):
-        return shared_kernel("fused", main.plan, step.output, [layer.input], main.tables)
-    row = (
-        _then(plan_pointwise(earlier, layer.input.shape[2], target), early_table, target) if earlier else None
-    )
-    return banded(step, row, main, [pointwise, *maps] if pointwise else maps, target)
+    table = take(_is_table, target.simd.has_byte_permute)
+    later: list[Conv | Map] = []
+    if pointwise := take(_is_pointwise, layer.is_depthwise):
+        if pointwise.input.shape[3] != layer.output.shape[3]:  # after a RESHAPE
+            return None
+        later.append(pointwise)
+    while each := take(_maps_bytes, target.threads > 1):
+        later.append(each)
+    return None if rest else _Parts(earlier, early_table, layer, pool, table, later)
 
 
 def _then(layer: Planned, table: Map | None, target: Target) -> Planned:
@@ -87,12 +103,11 @@ def _is_pointwise(step: Producer) -> TypeGuard[Conv]:
 
 def _takes_rows_from(first: Producer, step: Producer) -> bool:
     """Whether it is a padded depthwise layer, for which the first is worth running row by row."""
-    if not (
-        _is_layer(first) and _is_layer(step) and step.is_depthwise and step.input.shape == first.output.shape
-    ):
+    if not (_is_layer(first) and _is_layer(step) and step.is_depthwise):
         return False
     is_worth_it = step.input.shape[2] >= _SHORTEST_ROW and first.weights.size <= _MOST_WEIGHTS_FOR_A_ROW
-    return is_worth_it and any(slide.is_padded for slide in step.window)
+    is_padded = any(slide.is_padded for slide in step.window)
+    return is_worth_it and is_padded and step.input.shape == first.output.shape
 
 
 def _maps_bytes(step: Producer) -> TypeGuard[Map]:

@@ -7,23 +7,19 @@ row. Input that is fit to use as it lies is not copied. Threads that share a lay
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
-import numpy as np
-
-from midge.dtypes import INDEX, Array
-from midge.ir import Builder, Expr, Pointer, const, minimum, select, splat
+from midge.dtypes import INDEX
+from midge.ir import Builder, Expr, Pointer, minimum
 from midge.ir.expr import as_expr
-from midge.kernels.common.loops import power_of_two_within, tile_start, tiles
-from midge.kernels.cpu.simd.dot import Geometry, SimdConvolution
+from midge.kernels.common.loops import tile_start, tiles
+from midge.kernels.cpu.simd.dot import Geometry
+from midge.kernels.cpu.simd.packed_lines import PackedLines, WriteRow
 from midge.kernels.kernel import Declined, KernelBuilder
 from midge.steps import WindowAxis
-
-WriteRow: TypeAlias = Callable[[Pointer, Expr], None]  # of operands, given where and which
 
 _SLACK_REGISTERS = 4  # the furthest that a kernel reads past the image, into values that it ignores
 _ALWAYS_ROOM_FOR = 2**16  # elements
@@ -31,11 +27,6 @@ _BAND_BYTES = 12 << 10
 _FEWEST_BAND_PIXELS = 48  # each band fetches all the weights again
 _FEWEST_SHARED_MACS = 1 << 17  # for each thread, to repay the handing over
 _MOST_REPEATED = 1.03  # of the work, by a last band that is moved back
-
-
-def padding_table(layer: SimdConvolution) -> Array:
-    """The operand that stands for the padding."""
-    return np.array([layer.zero_point + layer.dot.offset], layer.dot.operand.numpy)
 
 
 @dataclass(frozen=True)
@@ -87,24 +78,21 @@ class InputPacking:
             k.loop("image", layer.batch) as image,
             self._each_band(k, share) as (start, follows_a_band),
         ):
-
-            def write_row(to: Pointer, row: Expr) -> None:
-                if compute_row:
-                    compute_row(to, image * rows.input + row)
-                else:
-                    self._copy(k, to, picture + row * row_size, row_size)
-
             first = tile_start(k, start, slide.output, self._band)
-            picture = source + image * (rows.input * row_size)
-            packed = self._allocate(k)
-            if packed is None:
-                packed = picture + first * slide.stride * self._line
+            source += image * (rows.input * row_size)
+            top, packed = first * slide.stride - slide.padding, self._allocate(k)
+            lines = PackedLines(k, layer, packed or source + top * self._line, self._lines, self._line)
+            if compute_row:
+                shares_lines = self._band_count > 1 and self._shared_lines > 0
+                kept = lines.keep_last(self._shared_lines, follows_a_band) if shares_lines else 0
+                lines.fill_padded(top, padding, lambda to, y: compute_row(to, image * rows.input + y), kept)
             elif self._is_padded:
-                kept = self._keep_shared_lines(k, packed, follows_a_band) if compute_row else 0
-                self._fill_padded(k, packed, first * slide.stride - slide.padding, padding, write_row, kept)
-            else:
-                self._copy(k, packed, picture + first * slide.stride * self._line, self._lines * self._line)
-            origin = k.point("band", packed + first * -slide.stride * self._line)
+                lines.fill_padded(
+                    top, padding, lambda to, y: lines.copy(to, source + y * row_size, row_size), 0
+                )
+            elif packed:
+                lines.copy(packed, source + top * self._line, self._lines * self._line)
+            origin = k.point("band", lines.start + first * -slide.stride * self._line)
             yield Band(self, origin, image, first if self.has_whole_bands else start)
 
     @contextmanager
@@ -178,50 +166,6 @@ class InputPacking:
         if size > max(_ALWAYS_ROOM_FOR, 16 * rows.input * columns.input * self.layer.inputs):
             raise Declined("its padding is many times the size of the image")
         return k.own_scratch("packed", dot.operand, size + _SLACK_REGISTERS * dot.simd.bytes)
-
-    def _fill_padded(
-        self, b: Builder, packed: Pointer, top: Expr, padding: Pointer, write_row: WriteRow, first: Expr | int
-    ) -> None:
-        """From line `first` on. The band's first line is for row `top`."""
-        rows, columns = self.layer.window
-        left, length = columns.padding * self.layer.inputs, columns.input * self.layer.inputs
-        zero = b.let("zero", padding[0])
-        with b.loop("line", self._lines, first) as line:
-            row, start = b.let("row", top + line), b.point("start", packed + line * self.row_stride)
-            with b.when((row >= 0) & (row < rows.input)):
-                self._pad(b, start, left, zero)
-                write_row(start + left, row)
-                self._pad(b, start + (left + length), self.row_stride - left - length, zero)
-            with b.otherwise():
-                self._pad(b, start, self.row_stride * rows.is_padded, zero)
-
-    def _keep_shared_lines(self, b: Builder, packed: Pointer, follows_a_band: Expr) -> Expr | int:
-        """Moves to the top those that the band before had too. Returns how many."""
-        if self._band_count == 1 or (shared := self._shared_lines) <= 0:
-            return 0
-        with b.when(follows_a_band):
-            for at, lanes in self._pieces(b, shared * self._line):
-                b.store(packed + at, (packed + (at + (self._lines - shared) * self._line)).load(lanes))
-        return b.let("kept_lines", select(follows_a_band, const(shared, INDEX), 0))
-
-    def _copy(self, b: Builder, to: Pointer, source: Pointer, count: int) -> None:
-        for at, lanes in self._pieces(b, count):
-            b.store(to + at, self.layer.dot.as_operand((source + at).load(lanes)))
-
-    def _pad(self, b: Builder, to: Pointer, count: int, zero: Expr) -> None:
-        for at, lanes in self._pieces(b, count):
-            b.store(to + at, splat(zero, lanes))
-
-    def _pieces(self, b: Builder, count: int) -> Iterator[tuple[Expr | int, int]]:
-        """Vectors that cover `count` elements: one in a loop, then one for the rest that may overlap it."""
-        if count:
-            dot = self.layer.dot
-            lanes = min(2 * dot.simd.bytes // dot.operand.size, power_of_two_within(count))
-            with b.loop("at", count - count % lanes, step=lanes) as at:
-                yield at, lanes
-            if count % lanes:
-                lanes = 1 << (count % lanes - 1).bit_length()
-                yield count - lanes, lanes
 
 
 @dataclass(frozen=True)
