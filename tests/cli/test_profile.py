@@ -50,7 +50,8 @@ def test_the_macs_of_other_ops(kind, inputs, output, options, macs):
 
 
 def test_each_layer_has_its_time_kernel_and_memory():
-    document, kernels = json.loads(profile("--json").stdout), midge.load(DEMO_MODEL).kernels
+    document = json.loads(profile("--json").stdout)
+    kernels = midge.load(DEMO_MODEL, preserve_tensors=True).kernels  # which fuses none either
     layers = document["layers"]
     assert [(layer["op"], tuple(layer["kernels"])) for layer in layers] == [
         (k.op, k.kernels) for k in kernels

@@ -16,7 +16,7 @@ from tests.support.harness import Case
 def blocks(b, rng):
     """Every layer has weights, scales and zero points of its own."""
     x, outputs = layers.feed(b, rng, (1, 6, 6, 16)), []
-    for index in range(42):
+    for index in range(52):
         y = layers.conv(b, rng, x, 32, size=(1, 1), activation=("NONE", "RELU", "RELU6")[index % 3])
         y = layers.conv(b, rng, layers.depthwise(b, rng, y), 16)
         outputs += [layers.binary(b, rng, "ADD", x, y), layers.binary(b, rng, "MUL", x, y, "RELU")]
@@ -36,7 +36,7 @@ def test_its_code_does_not_grow_with_its_layers(target):
     compiled = compile_program(engines.prepared(LONG.model()), target)
     functions = {choice.kernel.function for choice in compiled.choices.values()}
     (text,) = print_module([compiled.invoke], target, "generic").units
-    assert len(compiled.choices) == 210 and len(functions) < 60
+    assert len(compiled.choices) == 208 and len(functions) < 60
     assert text.count("call void @") < len(functions) + 3
 
 
