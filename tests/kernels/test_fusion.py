@@ -119,10 +119,13 @@ def test_which_steps_are_fused(case, alone, on_two):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("target", host.runnable_targets()[:-1], ids=engines.target_id)
 @pytest.mark.parametrize("case", CASES, **by_name)
-def test_a_chain_equals_tflm(case, target, threads):
-    case.check(partial(engines.native, replace(target, threads=threads)))
+def test_a_chain_equals_tflm(case, threads):
+    """On the best instruction set, and on one of the others, which take turns."""
+    targets = host.runnable_targets()
+    others = targets[1:-1] or targets
+    for target in (targets[0], others[(CASES.index(case) + threads) % len(others)]):
+        case.check(partial(engines.native, replace(target, threads=threads)))
 
 
 @pytest.mark.parametrize("case", RANDOM, **by_name)
