@@ -135,10 +135,7 @@ class Calls:
             self._layout.offsets[buffer] + view.offset * buffer.dtype.size,
             self._layout.region_of(view),
         )
-        pointer, rings = (
-            Pointer.at(self._regions[region.name], offset - region.start),
-            self._layout.program.rings,
-        )
-        if rings and (stride := self._layout.stride_of(view)):
+        pointer = Pointer.at(self._regions[region.name], offset - region.start)
+        if (rings := self._layout.program.rings) and (stride := self._layout.stride_of(view)):
             return pointer + self._scalar(rings.turn).to(INDEX) * stride
         return pointer

@@ -82,7 +82,8 @@ def compile_program(program: Program, target: Target, options: CompileOptions = 
     budget = 0 if options.goal is Goal.RAM else options.arena_budget
     if not target.has_scarce_memory and options.keep is not Keep.TENSORS and budget is None:
         program = keep_state_in_rings(program)
-        program, fused = fuse(program, target) if options.fuses else (program, None)
+        if options.fuses:
+            program, fused = fuse(program, target)
     plan = unbanded = _plan(program, target, options, fused)
     if budget is not None and plan.layout.arena_bytes > budget:
         plan = _in_bands(plan, target, options, budget)

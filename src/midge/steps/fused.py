@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from midge.steps.base import Producer, Step, Workspace
+from midge.steps.base import Producer, Step, Workspace, run
 from midge.steps.buffers import View
 
 
@@ -27,5 +27,4 @@ class Fused(Producer):
         return sum(step.work for step in self.chain)
 
     def evaluate(self, workspace: Workspace) -> None:
-        for step in self.chain:
-            step.evaluate(workspace)
+        run(list(self.chain), workspace)

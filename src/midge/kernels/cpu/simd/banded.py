@@ -106,8 +106,8 @@ class _Plan:
 
     @property
     def may_recur(self) -> bool:
-        plans = [self.earlier or self.layer, self.layer, *(stage.plan for stage in self.stages)]
-        return all(plan.may_recur for plan in plans)
+        plans = [self.earlier, self.layer, *(stage.plan for stage in self.stages)]
+        return all(plan.may_recur for plan in plans if plan)
 
     def write(self, k: KernelBuilder, output: Pointer, inputs: Sequence[Pointer], tables: Tables) -> None:
         packing, source, others = self.layer.packing, inputs[0], iter(inputs[1:])
